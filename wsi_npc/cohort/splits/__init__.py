@@ -1,0 +1,22 @@
+"""Training, validation and test sets that share no patient."""
+
+from wsi_npc.cohort.splits.checking import check_split
+from wsi_npc.cohort.splits.csv_file import read_split, write_split
+from wsi_npc.cohort.splits.making import DEFAULT_FRACTIONS, SplitBy, make_split
+from wsi_npc.cohort.splits.summary import SubsetCount, summarise_split
+from wsi_npc.cohort.splits.values import SUBSETS, CohortSlide, Split, SplitRow
+
+__all__ = [
+    "DEFAULT_FRACTIONS",
+    "SUBSETS",
+    "CohortSlide",
+    "Split",
+    "SplitBy",
+    "SplitRow",
+    "SubsetCount",
+    "check_split",
+    "make_split",
+    "read_split",
+    "summarise_split",
+    "write_split",
+]

@@ -1,0 +1,183 @@
+"""Named columns from a CSV, TSV or xlsx table, as text."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wsi_npc.cohort.inputs import MAX_FILE_BYTES, check_size, decode, read_bytes
+from wsi_npc.cohort.names import id_key, listing
+from wsi_npc.errors import InputError
+from wsi_npc.files import plain_text
+
+HEADER_SEARCH_ROWS = 50
+MAX_SHEET_CELLS = 5_000_000
+_INVISIBLE = dict.fromkeys([0x200B, 0x200E, 0x200F, 0xFEFF])
+_TEXT_FORMULA = re.compile(r'="(.*)"')
+_SPOILT = "\0"  # stands for a spreadsheet cell whose text is lost
+
+Line = tuple[int, list[str]]
+Headers = Mapping[str, Sequence[str]]
+
+
+class Row(NamedTuple):
+    line: int
+    cells: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    header: tuple[str, ...]
+    positions: dict[str, int]
+    rows: list[Row]
+
+
+class _Header(NamedTuple):
+    positions: dict[str, int]
+    line: int
+    cells: list[str]
+
+
+def read_table(path: Path, headers: Headers) -> Table:
+    """Read the fields in `headers`, each under the first of its headers that the file has.
+
+    The header row, the separator and the sheet are those that show the most fields. The caller checks
+    `positions` for the fields that it cannot do without.
+    """
+    content = read_bytes(path)
+    if content.startswith(b"PK\x03\x04"):
+        header, lines = _best_sheet(path, content, headers)
+    elif path.suffix.lower() == ".xls":
+        raise InputError(f"{path} is in the old Excel format. Save it as xlsx or 'CSV UTF-8'.")
+    else:
+        header, lines = _best_separator(path, decode(path, content), headers)
+    keys = [_header_key(cell) for cell in header.cells]
+    for position in header.positions.values():
+        if keys.count(keys[position]) > 1:
+            raise InputError(f"{path} has two columns named '{header.cells[position]}'. Rename or delete one.")
+    rows = list(_rows(path, header, lines)) if header.positions else []
+    return Table(tuple(map(_clean, header.cells)), header.positions, rows)
+
+
+def _rows(path: Path, header: _Header, lines: Iterable[Line]) -> Iterator[Row]:
+    width = len(header.cells)
+    titles = {field: _clean(header.cells[position]) for field, position in header.positions.items()}
+    for line, cells in lines:
+        if line <= header.line:
+            continue
+        if any(cell.strip() for cell in cells[width:]):
+            raise InputError(
+                f"{path}, line {line}: more cells than the header has. Put quotes around text that holds the separator."
+            )
+        padded = cells + [""] * (width - len(cells))
+        values = {field: _clean(padded[position]) for field, position in header.positions.items()}
+        if _SPOILT in values.values():
+            raise InputError(
+                f"{path}, line {line}: a cell holds a date or an error. "
+                "Format the column as text and type the value again."
+            )
+        if any(values.values()) and values != titles:  # tables pasted together repeat their header
+            yield Row(line, values)
+
+
+def _clean(cell: str) -> str:
+    text = cell.translate(_INVISIBLE).strip()
+    formula = _TEXT_FORMULA.fullmatch(text)
+    return formula[1] if formula else plain_text(text)
+
+
+def _header_key(text: str) -> str:
+    return re.sub(r"[\W_]", "", id_key(text)) or text.strip()
+
+
+def _find_header(lines: Iterable[Line], headers: Headers) -> _Header:
+    found = [_Header({}, 0, [])]
+    for line, cells in islice(lines, HEADER_SEARCH_ROWS):
+        columns = {_header_key(cell): position for position, cell in enumerate(cells)}
+        positions = {
+            field: columns[key]
+            for field, names in headers.items()
+            for key in map(_header_key, reversed(names))
+            if key in columns
+        }
+        found.append(_Header(positions, line, cells))
+    return max(found, key=_likelihood)
+
+
+def _likelihood(header: _Header) -> tuple[int, int]:
+    # With nothing recognised, the widest row is the one to show in the message.
+    return len(header.positions), 0 if header.positions else sum(map(bool, header.cells))
+
+
+def _best_separator(path: Path, text: str, headers: Headers) -> tuple[_Header, Iterable[Line]]:
+    csv.field_size_limit(MAX_FILE_BYTES)  # one outline's WKT can exceed the default
+    start = text[:65_536]
+    found = {mark: _find_header(_csv_lines(path, start, mark, strict=False), headers) for mark in ",;\t|"}
+    separator = max(found, key=lambda mark: (_likelihood(found[mark]), len(found[mark].cells)))
+    return found[separator], _csv_lines(path, text, separator, strict=True)
+
+
+def _csv_lines(path: Path, text: str, separator: str, strict: bool) -> Iterator[Line]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}. Check the quotation marks there.") from error
+
+
+def _best_sheet(path: Path, content: bytes, headers: Headers) -> tuple[_Header, Iterable[Line]]:
+    sheets = _read_sheets(path, content)
+    found = {name: _find_header(lines, headers) for name, lines in sheets.items()}
+    if not found:
+        raise InputError(f"{path} has no visible sheet. Unhide the one with the table.")
+    best = max(found, key=lambda name: _likelihood(found[name]))
+    rivals = [name for name in found if len(found[name].positions) == len(found[best].positions) > 0]
+    if len(rivals) > 1:
+        raise InputError(f"{path} has such a table on several sheets ({listing(rivals)}). Join them, or keep one.")
+    return found[best], sheets[best]
+
+
+def _read_sheets(path: Path, content: bytes) -> dict[str, list[Line]]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            check_size(path, sum(member.file_size for member in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
+            workbook = openpyxl.load_workbook(io.BytesIO(content), data_only=True)
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl has no error class for a damaged file
+        raise InputError(f"{path} is not a readable workbook ({error}). Save it as xlsx or 'CSV UTF-8'.") from error
+    return {sheet.title: _sheet_lines(path, sheet) for sheet in workbook.worksheets if sheet.sheet_state == "visible"}
+
+
+def _sheet_lines(path: Path, sheet: Any) -> list[Line]:
+    if sheet.max_row * sheet.max_column > MAX_SHEET_CELLS:
+        raise InputError(f"{path}: sheet '{sheet.title}' spans more than {MAX_SHEET_CELLS:,} cells. Save it as CSV.")
+    grid = [[_shown_text(cell) for cell in row] for row in sheet.iter_rows()]
+    for merged in sheet.merged_cells.ranges:  # one patient's cell is often merged down over their slides
+        for row in grid[merged.min_row : merged.max_row]:
+            row[merged.min_col - 1] = grid[merged.min_row - 1][merged.min_col - 1]
+    return list(enumerate(grid, start=1))
+
+
+def _shown_text(cell: Any) -> str:
+    if cell.value is None:
+        return ""
+    if cell.is_date or cell.data_type == "e":
+        return _SPOILT
+    if cell.data_type == "n" and float(cell.value).is_integer():
+        # A format such as 000 is how a spreadsheet shows leading zeros.
+        digits = len(cell.number_format) if set(cell.number_format) == {"0"} else 0
+        return str(int(cell.value)).zfill(digits)
+    return str(cell.value)
