@@ -54,7 +54,7 @@ def _numbered(names: Sequence[str]) -> Integers:
 def class_counts(slides: Sequence[CohortSlide], classes: Sequence[str]) -> tuple[list[str], Integers]:
     """What to balance, and how much of it each slide has: labelled patches, or failing those its own label."""
     patches = np.array([patch_counts(slide.patch_labels, len(classes)) for slide in slides], dtype=np.int64)
-    columns = sorted(np.flatnonzero(patches.any(axis=0)), key=lambda column: id_key(classes[column]))
+    columns = sorted(np.flatnonzero(patches.any(axis=0)).tolist(), key=lambda column: id_key(classes[column]))
     slide_labels = [None if counts.any() else slide.record.label for slide, counts in zip(slides, patches, strict=True)]
     labels = dict(sorted(spellings(slide_labels).items()))
     if len(labels) > MAX_SLIDE_LABELS:

@@ -1,0 +1,107 @@
+"""Cytomine's API listings and the CSV that its client scripts write."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from wsi_npc.cohort.tables import read_table
+from wsi_npc.errors import InputError
+
+_CSV_HEADERS = {"wkt": ("WKT", "location", "geometry"), "term": ("Term", "Terms"), "image": ("Image",), "id": ("ID",)}
+_NAME_KEYS = ("instanceFilename", "originalFilename")
+_LIST_ITEM = re.compile(r"'([^']*)'|\"([^\"]*)\"|([^,\s][^,]*)")
+
+
+@dataclass(frozen=True)
+class CytomineShape:
+    """One outline, still as text. Several terms give it several classes."""
+
+    place: str
+    wkt: str
+    terms: tuple[str, ...]
+    image: str
+    image_height: int | None = None
+
+
+@dataclass
+class Listings:
+    """The names behind Cytomine's numeric IDs."""
+
+    terms: dict[str, str] = field(default_factory=dict)
+    image_names: dict[str, list[str]] = field(default_factory=dict)
+    image_heights: dict[str, int] = field(default_factory=dict)
+
+    def learn(self, items: list[dict[str, Any]]) -> bool:
+        """Take what an API listing says of images and terms; False when it is a listing of something else."""
+        learnt = False
+        for item in items:
+            names = [item[key] for key in _NAME_KEYS if isinstance(item.get(key), str)]
+            if is_annotation(item):
+                self.image_names.setdefault(str(item.get("image")), []).extend(names)
+            elif names:
+                self.image_names.setdefault(str(item.get("id")), []).extend(names)
+                if isinstance(item.get("height"), int):
+                    self.image_heights[str(item.get("id"))] = item["height"]
+                learnt = True
+            elif "id" in item and isinstance(item.get("name"), str):
+                self.terms[str(item["id"])] = item["name"].strip()
+                learnt = True
+        return learnt
+
+    def term_name(self, term: object, place: str) -> str:
+        text = str(term).strip()
+        if text.isdecimal() and text not in self.terms:
+            raise InputError(
+                f"{place}: term {text} has no name. Save Cytomine's /api/project/ID/term.json in the same folder."
+            )
+        return self.terms.get(text, text)
+
+
+def api_items(document: Any) -> list[dict[str, Any]]:
+    """The objects in an API answer, or in a bare list of them."""
+    items = document.get("collection", [document]) if isinstance(document, dict) else document
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def is_annotation(item: dict[str, Any]) -> bool:
+    return "location" in item or "term" in item or "Annotation" in str(item.get("class"))
+
+
+def read_api_annotations(path: Path, items: list[dict[str, Any]], listings: Listings) -> Iterator[CytomineShape]:
+    for item in items:
+        if item.get("deleted"):
+            continue
+        place = f"{path}, annotation {item.get('id')}"
+        if not isinstance(item.get("location"), str) or "term" not in item:
+            raise InputError(
+                f"{place} lacks its outline or terms. Download it with showWKT=true&showTerm=true&showImage=true."
+            )
+        terms = item["term"] if isinstance(item["term"], list) else [item["term"]]
+        names = tuple(listings.term_name(term, place) for term in terms if term is not None)
+        image = str(item.get("image"))
+        yield CytomineShape(place, item["location"], names, image, listings.image_heights.get(image))
+
+
+def read_csv(path: Path, listings: Listings) -> list[CytomineShape]:
+    table = read_table(path, _CSV_HEADERS)
+    if not {"wkt", "term"} <= table.positions.keys():
+        raise InputError(
+            f"{path} is not an annotation file: it is not GeoJSON or XML, and has no WKT and Term columns. "
+            "Cytomine's CSV report has no outlines; download the annotations through its API."
+        )
+    shapes = []
+    for line, cells in table.rows:
+        place, image = f"{path}, line {line}", cells.get("image", "")
+        terms = _csv_terms(cells["term"], listings, place)
+        shapes.append(CytomineShape(place, cells["wkt"], terms, image, listings.image_heights.get(image)))
+    return shapes
+
+
+def _csv_terms(cell: str, listings: Listings, place: str) -> tuple[str, ...]:
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return (listings.terms.get(cell, cell),)
+    # A script that prints the client's list gives [123, 456] or ['Tumour'].
+    items = _LIST_ITEM.findall(cell[1:-1])
+    return tuple(listings.term_name(bare, place) if bare else single or double for single, double, bare in items)

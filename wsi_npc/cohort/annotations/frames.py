@@ -1,0 +1,32 @@
+"""The coordinate frames that annotation tools draw in."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import shapely
+
+from wsi_npc.errors import InputError
+from wsi_npc.geometry import Canvas
+
+Frame = Literal["canvas", "qupath", "cytomine"]
+FRAMES: tuple[Frame, ...] = get_args(Frame)
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """A shape as its file has it. `name` is empty without a class, and `shape` is empty for a point or line."""
+
+    name: str
+    shape: shapely.Geometry
+    frame: Frame
+
+
+def to_canvas(shape: shapely.Geometry, frame: Frame, canvas: Canvas) -> shapely.Geometry:
+    match frame:
+        case "canvas":
+            return shape
+        case "qupath":  # cropped to the scanned part
+            return shapely.transform(shape, lambda points: points + canvas.bounds[:2])
+        case "cytomine":  # y runs up from the bottom
+            return shapely.transform(shape, lambda points: points * (1, -1) + (0, canvas.height))
+    raise InputError(f"There is no frame '{frame}'. Give --annotation-frame one of {', '.join(FRAMES)}.")
