@@ -1,14 +1,18 @@
 """Writing files and folders so that a reader sees all of one or none of it."""
 
 import csv
+import hashlib
 import io
 import json
 import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from wsi_npc.errors import InputError
+from wsi_npc.progress import task
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -61,3 +65,42 @@ def published_folder(target: Path, workspace: Path) -> Iterator[Path]:
         draft.rename(target)
     finally:
         shutil.rmtree(workspace, ignore_errors=True)
+
+
+def workspace_of(target: Path) -> Path:
+    """A hidden folder beside `target` for its locks, drafts and checkpoints."""
+    target = target.resolve()
+    return target.with_name(f".{target.name}.work")
+
+
+@contextmanager
+def locked(workspace: Path, name: str) -> Iterator[None]:
+    """Wait for other runs that hold the same lock. The system frees the lock of a killed run."""
+    from filelock import FileLock, Timeout
+
+    workspace.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(workspace / f"{digest(name)}.lock")
+    with task(f"Waiting for {name}", 0) as still_waiting:
+        while not lock.is_locked:
+            with suppress(Timeout):
+                lock.acquire(timeout=1)
+            still_waiting(0)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def digest(*parts: object) -> str:
+    """A short hash of bytes and of values that have a stable repr."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        data = part if isinstance(part, bytes) else repr(part).encode()
+        hashed.update(len(data).to_bytes(8) + data)
+    return hashed.hexdigest()[:24]
+
+
+def refuse_foreign_folder(folder: Path, marker: str, kind: str) -> None:
+    """Never replace or mix into a folder that holds something else."""
+    if folder.exists() and not (folder / marker).is_file() and (folder.is_file() or any(folder.glob("[!.]*"))):
+        raise InputError(f"{folder} exists and is not {kind}. Choose another --out.")

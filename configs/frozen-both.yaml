@@ -1,0 +1,3 @@
+# Rebalancing and class weights together.
+extends: frozen-augmented
+class_weights: true # our choice: counted after rebalancing

@@ -1,0 +1,3 @@
+# Class weights in the loss.
+extends: frozen
+class_weights: true # our choice: N / (classes × class count)

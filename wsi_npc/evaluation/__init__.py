@@ -1,0 +1,1 @@
+"""Metrics, intervals, calibration, Grad-CAM and complexity."""

@@ -1,0 +1,1 @@
+"""Running a model, and turning patch predictions into a slide call."""

@@ -1,0 +1,72 @@
+"""Whether a patch looks like the training data, by its features and by its hue.
+
+Hue is checked apart from the features because training teaches a model to ignore colour.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+import safetensors.numpy
+
+from wsi_npc.geometry import Floats, Integers, Pixels
+
+_COMPONENTS = 32
+_FEATURE_ALLOWANCE = 3.0  # times the 99th percentile of the training patches' own distances
+_HUE_ALLOWANCE = 0.1  # as a share of optical density, from the nearest training hue
+_HUE_STEP = 0.02
+_PALE = 0.25
+
+
+def hues_of(patches: Pixels) -> Floats:
+    """Each channel's share of a patch's optical density. Nearly white patches tend to grey."""
+    colours = np.array([cv2.mean(patch[::4])[:3] for patch in patches], np.float32)
+    density = _PALE / 3 - np.log((colours + 1) / 256)
+    return np.asarray(density / density.sum(1, keepdims=True), np.float32)
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """A Gaussian per class, sharing a low-rank covariance, and the hues seen in training."""
+
+    means: Floats
+    axes: Floats
+    variances: Floats
+    limit: Floats
+    hues: Floats
+
+    @classmethod
+    def fit(cls, features: Floats, labels: Integers, hues: Floats) -> "Familiarity":
+        present, classes = np.unique(labels, return_inverse=True)
+        means = np.stack([features[labels == label].mean(0) for label in present])
+        _, singular, axes = np.linalg.svd(features - means[classes], full_matrices=False)
+        spread = singular**2 / len(features)
+        kept = min(_COMPONENTS, len(spread) // 8)
+        floor = 1e-4 * spread.sum() / features.shape[1] + 1e-12
+        variances = np.append(spread[:kept], spread[kept:].mean()) + floor
+        seen_hues = np.unique(np.round(hues / _HUE_STEP), axis=0) * _HUE_STEP
+        parts = means, axes[:kept], variances
+        limit = _FEATURE_ALLOWANCE * np.quantile(_distances(features, *parts), [0.99]) + 1e-6
+        return cls(*(np.ascontiguousarray(part, np.float32) for part in (*parts, limit, seen_hues)))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Familiarity":
+        return cls(**safetensors.numpy.load(data))
+
+    def to_bytes(self) -> bytes:
+        return bytes(safetensors.numpy.save(asdict(self)))
+
+    def strangeness(self, features: Floats, hues: Floats) -> Floats:
+        """Above 1 for a patch unlike the training data."""
+        by_hue = np.linalg.norm(hues[:, None] - self.hues, axis=2).min(1) / _HUE_ALLOWANCE
+        by_features = _distances(features, self.means, self.axes, self.variances) / self.limit
+        return np.asarray(np.maximum(by_hue, by_features), np.float32)
+
+
+def _distances(features: Floats, means: Floats, axes: Floats, variances: Floats) -> Any:
+    """The Mahalanobis distance to the nearest class. einsum keeps BLAS threads off the busy cores."""
+    along = np.einsum("nd,kd->nk", features, axes)[:, None] - np.einsum("cd,kd->ck", means, axes)
+    whole = np.stack([np.square(features - mean).sum(1) for mean in means], 1)
+    across = np.maximum(whole - np.square(along).sum(2), 0)
+    return np.sqrt(((np.square(along) / variances[:-1]).sum(2) + across / variances[-1]).min(1))

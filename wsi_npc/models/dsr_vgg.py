@@ -1,0 +1,81 @@
+"""DSR-VGG: six depthwise-separable residual blocks, average pooling and a linear layer."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+WIDTHS = (3, 64, 128, 128, 256, 256, 512)
+SMALLEST_INPUT = 2 ** (len(WIDTHS) - 1)
+
+
+class ConvNorm(nn.Module):
+    def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, groups=groups)
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv = self.conv
+        assert conv.bias is not None
+        if self.training and conv.in_channels == WIDTHS[0] and conv.kernel_size == (1, 1):
+            return self._folded(x)
+        # Batch normalisation cancels the bias, so its gradient is zero and not worth a pass over the activations.
+        x = functional.conv2d(x, conv.weight, conv.bias.detach(), padding=conv.padding, groups=conv.groups)
+        # With three channels there is nothing to vectorise over in channels-last order.
+        normalised: Tensor = self.norm(x.contiguous() if conv.out_channels == WIDTHS[0] else x)
+        return normalised
+
+    def _folded(self, x: Tensor) -> Tensor:
+        """The same training step without normalising the wide output, which is 13 MB a patch in the first block.
+
+        A linear layer's batch statistics follow from its input's mean and covariance, so they fold into its weights.
+        """
+        conv, norm = self.conv, self.norm
+        assert conv.bias is not None and norm.running_mean is not None and norm.running_var is not None
+        with torch.autocast(x.device.type, enabled=False):
+            channels = x.to(conv.weight.dtype).contiguous().flatten(2)
+            count = channels.shape[0] * channels.shape[2]
+            mean = channels.mean((0, 2))
+            centred = channels - mean[:, None]
+            covariance = (centred @ centred.mT).sum(0) / count
+            weight = conv.weight.flatten(1)
+            variance = ((weight @ covariance) * weight).sum(1).clamp_min(0)
+            with torch.no_grad():
+                norm.running_mean.lerp_(weight @ mean + conv.bias, norm.momentum or 0.0)
+                norm.running_var.lerp_(variance * count / (count - 1), norm.momentum or 0.0)
+            weight = weight * (norm.weight * (variance + norm.eps).rsqrt())[:, None]
+        images = centred.view(x.shape).contiguous(memory_format=torch.channels_last)
+        return functional.conv2d(images, weight[:, :, None, None], norm.bias)
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, *, separable: bool, shortcut: bool) -> None:
+        super().__init__()
+        self.depthwise = ConvNorm(inputs, inputs, 3, groups=inputs) if separable else None
+        self.main = ConvNorm(inputs, outputs, 1 if separable else 3)
+        self.shortcut = ConvNorm(inputs, outputs, 1) if shortcut else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.depthwise(x).relu_() if self.depthwise else x
+        # Pooling and ReLU commute, and this order leaves the ReLU a quarter of the values.
+        y = functional.max_pool2d(self.main(y), 2).relu_()
+        if self.shortcut is None:
+            return y
+        skipped: Tensor = self.shortcut(functional.max_pool2d(x, 2))
+        return skipped.add_(y).relu_()
+
+
+class DsrVggEncoder(nn.Module):
+    """Maps normalised images to 512 features."""
+
+    width = WIDTHS[-1]
+
+    def __init__(self, *, separable: bool = True, shortcut: bool = True) -> None:
+        super().__init__()
+        blocks = (Block(i, o, separable=separable, shortcut=shortcut) for i, o in pairwise(WIDTHS))
+        self.blocks = nn.Sequential(*blocks)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.flatten(functional.adaptive_avg_pool2d(self.blocks(x), 1), 1)

@@ -1,0 +1,1 @@
+"""Pictures, exports, pages and the viewer."""

@@ -1,0 +1,1 @@
+"""The Zarr patch store and the import of patch folders."""

@@ -1,0 +1,1 @@
+"""Tissue detection, the patch grid and the patch stream."""

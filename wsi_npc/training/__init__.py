@@ -1,0 +1,1 @@
+"""Recipes, sampling, augmentation and the training loop."""

@@ -1,0 +1,165 @@
+"""The one training loop."""
+
+import io
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wsi_npc.errors import InputError
+from wsi_npc.evaluation.calibration import log_loss
+from wsi_npc.files import digest, write_atomically
+from wsi_npc.geometry import Floats, Integers, Mask
+from wsi_npc.inference.decision import probabilities_of
+from wsi_npc.inference.torch_runtime import TorchRuntime, to_device
+from wsi_npc.machine import threaded_map
+from wsi_npc.models.card import Calibration
+from wsi_npc.models.classifier import Classifier, as_images
+from wsi_npc.models.dsr_vgg import SMALLEST_INPUT
+from wsi_npc.progress import Advance, task
+from wsi_npc.store.patch_set import PatchSet
+from wsi_npc.training.augmentation import augment
+from wsi_npc.training.features import FeatureCache, stream_outputs
+from wsi_npc.training.recipe import Augmentation, Recipe
+from wsi_npc.training.sampling import Pool, spread_sample
+
+log = logging.getLogger(__name__)
+
+Curve = list[dict[str, float]]
+_CURVE_PATCHES = 512
+_WARMUP_SHARE, _DECAY_SHARE = 0.05, 0.6
+
+
+def has_bf16(device: str) -> bool:
+    if device == "cpu":
+        return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def rate_factor(recipe: Recipe, epoch: int, progress: float) -> float:
+    """`progress` is the share of the whole run that is done."""
+    if recipe.schedule == "cosine":
+        return (1 + math.cos(math.pi * epoch / recipe.epochs)) / 2
+    return min(progress / _WARMUP_SHARE, 1, (1 - progress) / _DECAY_SHARE)
+
+
+def crop_size(recipe: Recipe, size: int, progress: float) -> int:
+    """Early steps see small crops, which cost less; the last ones see all that the network's pooling keeps."""
+    if not recipe.small_crop_share or size < 2 * SMALLEST_INPUT:
+        return size
+    whole = size // SMALLEST_INPUT * SMALLEST_INPUT
+    return whole // 2 if progress < recipe.small_crop_share else whole
+
+
+class Trainer:
+    def __init__(
+        self, model: Classifier, recipe: Recipe, train: PatchSet, val: PatchSet, seed: int, device: str, cache: Path
+    ) -> None:
+        self.model, self.recipe, self.train, self.val, self.seed, self.device = model, recipe, train, val, seed, device
+        self.size = recipe.input_size or train.size
+        self.runtime = TorchRuntime(model, device)
+        self.pool = Pool.build(train.labels, train.slide_index, recipe, np.random.default_rng(seed))
+        self.augmented: Mask = self.pool.grown | (not recipe.augment_only_grown)
+        self.augmented &= recipe.augment != Augmentation() or recipe.small_crop_share > 0
+        self.trainable = model.head if recipe.frozen else model
+        self.loss_weights = to_tensor(self.pool.class_weights(), device) if recipe.class_weights else None
+        rate, decay = recipe.learning_rate, recipe.weight_decay
+        self.optimiser = torch.optim.AdamW(self.trainable.parameters(), rate, weight_decay=decay, fused=True)
+        self.caches: dict[PatchSet, FeatureCache] = {}
+        if recipe.frozen:
+            key = digest(*(value.cpu().numpy().tobytes() for value in model.backbones.state_dict().values()))
+            for patches in (val,) if self.augmented.all() else (train, val):
+                self.caches[patches] = FeatureCache(cache, key, self.runtime, patches, self.size, model.width)
+
+    def fit(self, checkpoint: Path) -> Curve:
+        """Train to the last epoch, starting after the one in `checkpoint`."""
+        curve: Curve = []
+        if checkpoint.exists():
+            state = torch.load(checkpoint, "cpu", weights_only=True)
+            self.trainable.load_state_dict(state["model"])
+            self.optimiser.load_state_dict(state["optimiser"])
+            curve = state["curve"]
+            log.info("Resuming after epoch %d.", len(curve))
+        epochs = self.recipe.epochs
+        with task("Training", (epochs - len(curve)) * len(self.pool.patches)) as advance:
+            for epoch in range(len(curve), epochs):
+                figures = self._epoch(epoch, advance) | self._validate()
+                curve.append({"epoch": epoch + 1} | figures)
+                saved = io.BytesIO()
+                state = {"model": self.trainable.state_dict(), "optimiser": self.optimiser.state_dict(), "curve": curve}
+                torch.save(state, saved)
+                write_atomically(checkpoint, saved.getvalue())
+                described = ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in figures.items())
+                log.info("Epoch %d/%d: %s", epoch + 1, epochs, described)
+        return curve
+
+    def _epoch(self, epoch: int, advance: Advance) -> dict[str, float]:
+        # Seeding each epoch afresh makes a resumed run equal to an unbroken one.
+        rng = np.random.default_rng([self.seed, 1, epoch])
+        torch.manual_seed(int(rng.integers(2**62)))
+        recipe, batches = self.recipe, self.pool.epoch(self.recipe, rng)
+        self.trainable.train()
+        totals = torch.zeros(2, device=self.device)
+        for step, (batch, loaded) in enumerate(zip(batches, threaded_map(self._load, batches, 4), strict=True)):
+            progress = (epoch + (step + 0.5) / len(batches)) / recipe.epochs
+            self.optimiser.param_groups[0]["lr"] = recipe.learning_rate * rate_factor(recipe, epoch, progress)
+            labels = to_tensor(self.pool.labels[batch], self.device)
+            logits = self._logits(batch, *loaded, crop_size(recipe, self.size, progress))
+            loss = functional.cross_entropy(logits, labels, self.loss_weights, label_smoothing=recipe.label_smoothing)
+            self.optimiser.zero_grad()
+            loss.backward()
+            self.optimiser.step()
+            totals += torch.stack([loss.detach() * len(batch), (logits.argmax(1) == labels).sum()])
+            advance(len(batch))
+        mean_loss, accuracy = (totals / sum(map(len, batches))).tolist()
+        if not math.isfinite(mean_loss):
+            raise InputError(f"Training diverged in epoch {epoch + 1}. Lower `learning_rate` with --set.")
+        return {"loss": mean_loss, "accuracy": accuracy}
+
+    def _load(self, batch: Integers) -> tuple[Tensor, Tensor | None]:
+        """Pixels, and cached features. With a cache, pixels are read only for the patches to augment."""
+        rows, cache = self.pool.patches[batch], self.caches.get(self.train)
+        pixels = self.train.read(rows[self.augmented[batch]] if cache else rows, self.size)
+        return to_device(pixels, self.device), to_tensor(cache.read(rows), self.device) if cache else None
+
+    def _logits(self, batch: Integers, pixels: Tensor, cached: Tensor | None, crop: int) -> Tensor:
+        images, chosen = as_images(pixels), torch.from_numpy(self.augmented[batch])
+        if chosen.any() and (cached is not None or chosen.all()):
+            images = augment(images, self.recipe.augment, crop)
+        elif chosen.any():
+            images[chosen] = augment(images[chosen], self.recipe.augment, self.size)
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=has_bf16(self.device)):
+            with torch.set_grad_enabled(not self.recipe.frozen):
+                features = self.model.features(images) if cached is None else cached
+                if cached is not None and len(images):
+                    features[chosen] = self.model.features(images).float()
+            logits: Tensor = self.model.head(features)
+        return logits.float()
+
+    def outputs(self, patches: PatchSet, rows: Integers, keep_features: bool = False) -> tuple[Floats, Floats]:
+        """The finished model's logits, and optionally features, for unaugmented patches."""
+        self.model.eval()
+        parts: Any = stream_outputs(self.runtime, patches, rows, self.size)
+        if cache := self.caches.get(patches):
+            cached = map(cache.read, np.array_split(rows, len(rows) // 1024 + 1))
+            parts = ((self.model.head(to_tensor(f, self.device)).numpy(force=True), f) for f in cached)
+        logits, features = zip(*((a, b if keep_features else b[:0].copy()) for a, b in parts), strict=True)
+        return np.concatenate(logits), np.concatenate(features)
+
+    def _validate(self) -> dict[str, float]:
+        """Figures on a class-balanced sample, small enough not to slow training."""
+        rows = spread_sample(self.val.labels, min(_CURVE_PATCHES, max(64, len(self.train) // 16)))
+        if not len(rows):
+            return {}
+        probabilities = probabilities_of(self.outputs(self.val, rows)[0], Calibration())
+        truth = self.val.labels[rows]
+        return {"val_loss": log_loss(probabilities, truth), "val_accuracy": float(np.mean(probabilities.argmax(1) == truth))}
+
+
+def to_tensor(values: np.ndarray, device: str) -> Tensor:
+    return torch.from_numpy(values).to(device, non_blocking=True)

@@ -1,0 +1,58 @@
+"""Which patches each epoch draws."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wsi_npc.geometry import Floats, Integers, Mask
+from wsi_npc.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The training patches after cutting down and growing. `grown` marks the added copies."""
+
+    patches: Integers
+    grown: Mask
+    labels: Integers
+    slides: Integers
+
+    @classmethod
+    def build(cls, labels: Integers, slides: Integers, recipe: Recipe, rng: np.random.Generator) -> "Pool":
+        counts = np.bincount(labels)
+        kept, copies = np.arange(len(labels)), np.empty(0, np.int64)
+        if recipe.cut_largest_to is not None:
+            largest = np.flatnonzero(labels == counts.argmax())
+            # In an even cohort the published share would make the largest class the smallest.
+            target = max(round(recipe.cut_largest_to * len(labels)), counts.min())
+            kept = np.setdiff1d(kept, rng.permutation(largest)[target:])
+        if recipe.grow_smallest_to is not None:
+            smallest = np.flatnonzero(labels == counts.argmin())
+            missing = max(0, round(recipe.grow_smallest_to * len(labels)) - len(smallest))
+            copies = np.resize(rng.permutation(smallest), missing)
+        patches = np.concatenate([kept, copies])
+        return cls(patches, np.arange(len(patches)) >= len(kept), labels[patches], slides[patches])
+
+    def class_weights(self) -> Floats:
+        counts = np.bincount(self.labels)
+        return (len(self.labels) / (len(counts) * counts)).astype(np.float32)
+
+    def epoch(self, recipe: Recipe, rng: np.random.Generator) -> list[Integers]:
+        """Batches of positions in the pool, as many draws as it has patches."""
+        count = len(self.patches)
+        if recipe.weighted_sampling:
+            cell = self.slides * (self.labels.max() + 1) + self.labels
+            weights = np.bincount(cell)[cell] ** -float(recipe.slide_balance)
+            weights /= np.bincount(self.labels, weights)[self.labels]
+            order = rng.choice(count, count, p=weights / weights.sum())
+        else:
+            order = rng.permutation(count)
+        # Batch normalisation cannot train on a last batch of one.
+        return [order[start : start + recipe.batch_size] for start in range(0, count - 1, recipe.batch_size)]
+
+
+def spread_sample(labels: Integers, most: int) -> Integers:
+    """Up to `most` patches, the same number from each class, evenly spaced."""
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    picks = [rows[np.linspace(0, len(rows) - 1, max(1, most // len(members)), dtype=int)] for rows in members]
+    return np.unique(np.concatenate(picks)) if picks else np.empty(0, np.int64)

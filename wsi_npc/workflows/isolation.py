@@ -1,0 +1,159 @@
+"""Runs jobs in a child process, so that a reader that crashes or hangs costs one job.
+
+multiprocessing will not do: it re-runs the user's script in the child, and a Dask worker may not use it at all.
+"""
+
+import itertools
+import logging
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO, Any
+
+from wsi_npc import progress
+from wsi_npc.errors import InputError, WsiNpcError
+
+log = logging.getLogger(__name__)
+
+Job = Callable[[], Any]
+Message = tuple[Any, ...]
+_STARTUP_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    wrong_input: bool = False
+
+
+def attempt(job: Job) -> Any:
+    """The job's result, or a Failure."""
+    try:
+        return job()
+    except WsiNpcError as error:
+        return Failure(str(error), isinstance(error, InputError))
+    except OSError as error:
+        return Failure(describe_os_error(error))
+    except Exception as error:  # One odd file must not end a night's batch.
+        log.debug("Unexpected error", exc_info=True)
+        return Failure(f"Unexpected {type(error).__name__}: {error}. Please report this.")
+
+
+def describe_os_error(error: OSError) -> str:
+    place = f": {error.filename}" if error.filename else ""
+    return f"{error.strerror or error}{place}. Put that right and run the same command again."
+
+
+def _receive(stream: IO[bytes], inbox: "queue.SimpleQueue[Any]", when_closed: Callable[[], None]) -> None:
+    with suppress(EOFError, OSError, pickle.UnpicklingError), stream:
+        while True:
+            inbox.put(pickle.load(stream))
+    when_closed()
+
+
+class Child:
+    """A process that takes one job at a time, and is started again after it dies."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        self._process: subprocess.Popen[bytes] | None = None
+        self._closed = False
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), **self._environment}
+        self._process = process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._inbox = inbox
+        threading.Thread(target=_receive, args=(process.stdout, inbox, lambda: inbox.put(("died",))), daemon=True).start()
+        return process
+
+    def run(self, job: Job, timeout: float | None, report: Callable[[int, str], None] = log.log) -> Any:
+        if self._closed:
+            return Failure("The run was stopped.")
+        process = self._process if self._process and self._process.poll() is None else self._start()
+        assert process.stdin is not None
+        with suppress(BrokenPipeError):
+            pickle.dump(job, process.stdin)
+            process.stdin.flush()
+        tasks: dict[int, tuple[ExitStack, progress.Advance]] = {}
+        patience: float | None = _STARTUP_SECONDS
+        try:
+            while True:
+                match self._inbox.get(timeout=patience):
+                    case ("done", result):
+                        return result
+                    case ("died",):
+                        return Failure(f"The process crashed or ran out of memory (status {process.wait()}).")
+                    case ("log", level, text):
+                        report(level, text)
+                    case ("begin", number, description, total):
+                        stack = ExitStack()
+                        tasks[number] = stack, stack.enter_context(progress.task(description, total))
+                    case ("advance", number, steps) if number in tasks:
+                        tasks[number][1](steps)
+                    case ("end", number):
+                        tasks.pop(number)[0].close()
+                patience = timeout
+        except queue.Empty:
+            self._kill()
+            return Failure(f"Reading hung: no progress for {patience:g} seconds. On a slow share, raise --timeout.")
+        finally:
+            for stack, _ in tasks.values():
+                stack.close()
+
+    def _kill(self) -> None:
+        process, self._process = self._process, None
+        if process and process.stdin:
+            process.kill()
+            # A process stuck on a dead network share cannot be reaped.
+            with suppress(OSError, subprocess.TimeoutExpired):
+                process.stdin.close()
+                process.wait(5)
+
+    def close(self) -> None:
+        self._closed = True
+        self._kill()
+
+
+def serve() -> None:
+    """The child's side."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    outbox, sending, numbers = os.fdopen(os.dup(1), "wb"), threading.Lock(), itertools.count()
+    os.dup2(2, 1)
+
+    def send(*message: object) -> None:
+        with sending, suppress(BrokenPipeError):
+            pickle.dump(message, outbox)
+            outbox.flush()
+
+    @contextmanager
+    def display(description: str, total: int) -> Iterator[progress.Advance]:
+        number = next(numbers)
+        send("begin", number, description, total)
+        try:
+            yield lambda steps: send("advance", number, steps)
+        finally:
+            send("end", number)
+
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            send("log", record.levelno, record.getMessage())
+
+    progress.install_display(display)
+    logging.getLogger("wsi_npc").addHandler(Forward())
+    logging.getLogger("wsi_npc").setLevel(logging.INFO)
+    jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+    # The pipe closes when the parent dies, and an orphan must not go on writing.
+    threading.Thread(target=_receive, args=(sys.stdin.buffer, jobs, lambda: os._exit(1)), daemon=True).start()
+    while True:
+        job = jobs.get()
+        send("started")
+        send("done", attempt(job))

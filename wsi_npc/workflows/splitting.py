@@ -1,0 +1,122 @@
+"""`wsi-npc split`, and reading a split back against a store."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from wsi_npc.cohort.manifest import read_manifest
+from wsi_npc.cohort.splits import (
+    SUBSETS,
+    CohortSlide,
+    Split,
+    SplitBy,
+    SplitRow,
+    SubsetCount,
+    check_split,
+    make_split,
+    read_split,
+    summarise_split,
+    write_split,
+)
+from wsi_npc.errors import InputError
+from wsi_npc.files import digest
+from wsi_npc.models.provenance import Specimen
+from wsi_npc.settings import SPLITS, STORE, StrPath
+from wsi_npc.store.patch_set import Members
+from wsi_npc.store.store import Store
+from wsi_npc.workflows.cohort import manifest_records
+
+log = logging.getLogger(__name__)
+
+PATCH_SPLIT_NOTICE = "Split by patch: the same slides are in training and in test, so scores are too high."
+
+
+def split(
+    store: StrPath | None = None,
+    out: StrPath = SPLITS,
+    *,
+    manifest: StrPath | None = None,
+    columns: Mapping[str, str] | None = None,
+    by: SplitBy | Literal["folder"] = "patient",
+    fractions: tuple[float, float, float] | None = None,
+    folds: int | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> list[SubsetCount]:
+    """Split a store (patches.zarr by default) or, where there is none, a manifest. Returns what went where."""
+    if store is None and manifest is not None and not STORE.exists() and by != "folder":
+        slides, classes = [CohortSlide(record) for record in read_manifest(Path(manifest), columns).records], []
+    else:
+        opened = Store(store or STORE)
+        if not opened.slides_known and by not in ("patch", "folder"):
+            raise InputError(
+                f"{opened.path} does not know its patches' slides or patients. Import again with --slide-id, then give "
+                "--manifest or --by slide; or accept inflated scores with --by patch or --by folder."
+            )
+        records = manifest_records(manifest, columns, opened.slides)
+        slides = [CohortSlide(records.get(name, s.record), opened.labels(s)) for name, s in opened.slides.items()]
+        classes = opened.classes
+    if by == "folder":
+        if fractions or folds:
+            raise InputError("--by folder keeps the imported split, so it takes neither --fractions nor --folds.")
+        made = _folder_split(opened, slides)
+    else:
+        made = make_split(slides, classes, by=by, fractions=fractions, folds=folds, seed=seed)
+    write_split(made, Path(out), overwrite)
+    if made.by_patch:
+        log.warning(PATCH_SPLIT_NOTICE)
+    return summarise_split(made, slides, classes)
+
+
+def _folder_split(store: Store, slides: list[CohortSlide]) -> Split:
+    rows: list[SplitRow] = []
+    for record in (slide.record for slide in slides):
+        subsets = store.slides[record.slide_id].array("subset") if store.settings["source"] == "patches" else [-1]
+        if min(subsets) < 0:
+            raise InputError(f"{store.path} was not imported from train, val and test folders. Choose another --by.")
+        rows += [SplitRow(record.slide_id, record.patient_id, SUBSETS[s], patch=n) for n, s in enumerate(subsets)]
+    places = {(row.patient_id or row.slide_id, row.split) for row in rows}
+    if store.slides_known and len(places) == len({who for who, _ in places}):
+        return Split(tuple(dict.fromkeys(replace(row, patch=None) for row in rows)))
+    return Split(tuple(rows))
+
+
+@dataclass(frozen=True)
+class CheckedSplit:
+    """One fold of a split that fits its store and does not leak."""
+
+    store: Store
+    split: Split
+
+    @classmethod
+    def read(cls, store: Store, path: StrPath, fold: int | None, usual_fold: int | None = None) -> "CheckedSplit":
+        if not Path(path).is_file():
+            raise InputError(f"There is no split at {path}. Make one with `wsi-npc split`, or name one with --splits.")
+        whole = read_split(Path(path))
+        selected = whole.select(usual_fold if fold is None and whole.folds else fold)
+        return cls(store, check_split(selected, [slide.record for slide in store.slides.values()]))
+
+    def members(self, subset: str) -> Members:
+        return self.split.members(subset)
+
+    def specimens(self, subset: str) -> list[Specimen]:
+        patients = {row.slide_id: row.patient_id for row in self.split.rows}
+        return [specimen_of(self.store, name, patients[name]) for name in self.members(subset)]
+
+    def digest(self) -> str:
+        """Identifies the patches that a model learns from."""
+        return digest(
+            [
+                (subset, name, self.store.slides[name].attributes["fingerprint"], None if chosen is None else chosen.tolist())
+                for subset in ("train", "val")
+                for name, chosen in sorted(self.members(subset).items())
+            ]
+        )
+
+
+def specimen_of(store: Store, slide_id: str, patient_id: str | None = None) -> Specimen:
+    slide = store.slides[slide_id]
+    record = replace(slide.record, patient_id=patient_id or slide.record.patient_id)
+    return Specimen(record, slide.attributes["fingerprint"], store.slides_known)

@@ -1,0 +1,63 @@
+"""Study files: which models to train on which splits with which seeds."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from wsi_npc.cohort.splits import SplitBy
+from wsi_npc.errors import InputError
+from wsi_npc.models.card import Strict, explain_invalid
+from wsi_npc.settings import STORE
+from wsi_npc.training.recipe import Recipe, load_recipe, read_yaml
+
+
+class SplitPlan(Strict):
+    by: SplitBy = "patient"
+    folds: int | None = None
+    fractions: tuple[float, float, float] | None = None
+    seed: int = 0
+    optional: bool = False
+    or_by_slide: bool = False
+
+
+class ModelPlan(Strict):
+    recipe: str = "default"
+    set: dict[str, Any] = {}
+    each: list[str] = []
+
+
+class Study(Strict):
+    """The keys are described in docs/training.md."""
+
+    store: Path = STORE
+    slides: Path | None = None
+    manifest: Path | None = None
+    annotations: Path | None = None
+    splits: list[SplitPlan] = Field([SplitPlan()], min_length=1)
+    seeds: list[Annotated[int, Field(ge=0)]] = Field([42], min_length=1)
+    models: dict[str, ModelPlan] = Field(min_length=1)
+
+    def recipes(self, beside: Path, changes: Mapping[str, Any]) -> dict[str, Recipe]:
+        """Every model by the name of its folder."""
+        recipes: dict[str, Recipe] = {}
+        for label, plan in self.models.items():
+            variants = {f"{model}-{label}": {"model": model} for model in plan.each} or {label: {}}
+            for name, model in variants.items():
+                folder = re.sub(r"[^\w+-]+", "-", name.lower())
+                if folder in recipes or not folder:
+                    raise InputError(f"The study has no distinct name for the model {name!r}. Rename it.")
+                recipes[folder] = load_recipe(plan.recipe, {**plan.set, **model, **changes}, beside)
+        return recipes
+
+
+def read_study(path: Path, changes: Mapping[str, Any]) -> Study:
+    try:
+        study = Study.model_validate(read_yaml(path) | {key: value for key, value in changes.items() if value})
+    except ValidationError as error:
+        raise InputError(f"The study {path} is not valid: {explain_invalid(error)}.") from error
+    if len({plan.by for plan in study.splits}) < len(study.splits) or len(set(study.seeds)) < len(study.seeds):
+        raise InputError(f"The study {path} repeats a seed or a kind of split. List each once.")
+    return study

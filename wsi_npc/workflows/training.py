@@ -1,0 +1,107 @@
+"""`wsi-npc train`."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from wsi_npc.cohort.names import listing
+from wsi_npc.errors import InputError
+from wsi_npc.files import csv_text, digest, locked, published_folder, refuse_foreign_folder, workspace_of
+from wsi_npc.machine import resolve_device
+from wsi_npc.models.card import CARD, ModelCard, read_card
+from wsi_npc.models.provenance import record_provenance
+from wsi_npc.settings import MODEL, SPLITS, STORE, StrPath, require_range
+from wsi_npc.store.patch_set import PatchSet
+from wsi_npc.store.store import Store
+from wsi_npc.training.recipe import Recipe, load_recipe
+from wsi_npc.workflows.splitting import PATCH_SPLIT_NOTICE, CheckedSplit
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    store: StrPath = STORE,
+    out: StrPath = MODEL,
+    *,
+    splits: StrPath = SPLITS,
+    fold: int | None = None,
+    recipe: StrPath | Recipe = "default",
+    changes: Mapping[str, Any] | None = None,
+    epochs: int | None = None,
+    seed: int = 42,
+    device: str = "auto",
+    feature_cache: StrPath | None = None,
+    overwrite: bool = False,
+) -> ModelCard:
+    """Train a model, or finish an interrupted run. `changes` overrides keys of the recipe."""
+    out = Path(out)
+    require_range("--seed", seed, 0, 2**32)
+    plan = load_recipe(recipe, {**(changes or {}), **({} if epochs is None else {"epochs": epochs})})
+    opened, device = Store(store), resolve_device(device)
+    chosen = CheckedSplit.read(opened, splits, fold)
+    training, validation = _patch_sets(chosen)
+    run_digest = _run_digest(chosen, plan, seed)
+    refuse_foreign_folder(out, CARD, "a model")
+    workspace = workspace_of(out)
+    with locked(workspace, "training"):
+        if (out / CARD).exists() and not overwrite:
+            if (card := read_card(out)).run_digest != run_digest:
+                raise InputError(f"{out} holds another model. Choose another --out, or pass --overwrite to replace it.")
+            log.info("%s already holds this model. Pass --overwrite to train it again.", out)
+            return card
+        from wsi_npc.reports.plots import learning_curves
+        from wsi_npc.training.run import train_model
+
+        if chosen.split.by_patch:
+            log.warning(PATCH_SPLIT_NOTICE)
+        log.info("Training %s on %d patches (%s).", " + ".join(plan.model), len(training), device)
+        checkpoint = workspace / f"{run_digest}.checkpoint"
+        cache = Path(feature_cache or workspace_of(out.with_name("features")))
+        files, fields, curve = train_model(plan, training, validation, seed, device, checkpoint, cache)
+        scale, patch_split = opened.scale, chosen.digest() if chosen.split.by_patch else None
+        card = ModelCard(
+            **fields,
+            classes=training.classes,
+            patch_size=scale.patch_size,
+            mpp=scale.mpp,
+            objective=scale.objective,
+            patch_um=scale.mpp and scale.mpp * scale.patch_size,
+            recipe=plan.model_dump(),
+            seed=seed,
+            fold=next(iter(chosen.split.folds), None),
+            trained_on=record_provenance(chosen.specimens("train"), chosen.specimens("val"), patch_split),
+            synthetic=any(slide.attributes["synthetic"] for slide in training.slides),
+            run_digest=run_digest,
+        )
+        files["curves.csv"] = csv_text(list(curve[0]), [list(epoch.values()) for epoch in curve]).encode()
+        files["curves.png"] = learning_curves(curve)
+        with published_folder(out.resolve(), workspace / "publishing") as draft:
+            for name, content in files.items():
+                (draft / name).write_bytes(content)
+            card.write(draft)
+        for stale in workspace.glob("*.checkpoint"):
+            stale.unlink()
+    log.info("Wrote %s: %s parameters, classes %s.", out, f"{card.parameters:,}", listing(card.classes, 20))
+    return card
+
+
+def _patch_sets(chosen: CheckedSplit) -> tuple[PatchSet, PatchSet]:
+    store = chosen.store
+    classes = PatchSet(store, chosen.members("train")).present_classes()
+    if len(classes) < 2:
+        raise InputError(
+            f"Training needs labelled patches of two classes or more, and the training set has {len(classes)}. "
+            "Label patches with `wsi-npc tile --annotations`, or make another split."
+        )
+    if unseen := [name for name in store.classes if name not in classes]:
+        log.warning("No training patch is %s, so the model cannot predict that.", listing(unseen))
+    return PatchSet(store, chosen.members("train"), classes), PatchSet(store, chosen.members("val"), classes)
+
+
+def _run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> str:
+    specimens = chosen.specimens("train") + chosen.specimens("val")
+    slides = [chosen.store.slides[specimen.record.slide_id] for specimen in specimens]
+    labels = [(slide.classes, slide.attributes["labels_digest"], slide.attributes["source_mpp"]) for slide in slides]
+    # Defaults are left out so that a recipe key added later does not make finished runs look different.
+    return digest(chosen.digest(), specimens, labels, chosen.store.settings, recipe.model_dump(exclude_defaults=True), seed)
