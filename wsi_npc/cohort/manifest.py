@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -84,7 +85,7 @@ def _check_columns(path: Path, table: Table, named: Mapping[str, tuple[str]]) ->
 
 
 def _record(place: str, row: Row) -> SlideRecord:
-    values = {field: " ".join(text.split()) for field, text in row.cells.items() if id_key(text) not in _NO_VALUE}
+    values = {field: _tidied(text) for field, text in row.cells.items() if id_key(text) not in _NO_VALUE}
     if "slide" not in values:
         raise InputError(f"{place}: the slide ID is missing. Fill it in or delete the row.")
     slide_id = slide_id_from(row.cells["slide"])
@@ -97,6 +98,11 @@ def _record(place: str, row: Row) -> SlideRecord:
             )
     mpp = _mpp(place, values["mpp"]) if "mpp" in values else None
     return SlideRecord(slide_id, values.get("patient"), values.get("label"), values.get("site"), mpp)
+
+
+def _tidied(text: str) -> str:
+    """NFKC also turns the full-width letters and digits of East Asian keyboards into plain ones."""
+    return unicodedata.normalize("NFKC", " ".join(text.split()))
 
 
 def _mpp(place: str, text: str) -> float:

@@ -18,9 +18,9 @@ from wsi_npc.files import plain_text
 
 HEADER_SEARCH_ROWS = 50
 MAX_SHEET_CELLS = 5_000_000
-_INVISIBLE = dict.fromkeys([0x200B, 0x200E, 0x200F, 0xFEFF])
+_INVISIBLE = dict.fromkeys([0, 0x200B, 0x200E, 0x200F, 0xFEFF])
 _TEXT_FORMULA = re.compile(r'="(.*)"')
-_SPOILT = "\0"  # stands for a spreadsheet cell whose text is lost
+_SPOILT = "\uffff"  # stands for a spreadsheet cell whose text is lost
 
 Line = tuple[int, list[str]]
 Headers = Mapping[str, Sequence[str]]

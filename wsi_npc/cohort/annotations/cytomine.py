@@ -39,24 +39,29 @@ class Listings:
         for item in items:
             names = [item[key] for key in _NAME_KEYS if isinstance(item.get(key), str)]
             if is_annotation(item):
-                self.image_names.setdefault(str(item.get("image")), []).extend(names)
+                self.image_names.setdefault(_id_text(item.get("image")), []).extend(names)
             elif names:
-                self.image_names.setdefault(str(item.get("id")), []).extend(names)
+                self.image_names.setdefault(_id_text(item.get("id")), []).extend(names)
                 if isinstance(item.get("height"), int):
-                    self.image_heights[str(item.get("id"))] = item["height"]
+                    self.image_heights[_id_text(item.get("id"))] = item["height"]
                 learnt = True
             elif "id" in item and isinstance(item.get("name"), str):
-                self.terms[str(item["id"])] = item["name"].strip()
+                self.terms[_id_text(item["id"])] = item["name"].strip()
                 learnt = True
         return learnt
 
     def term_name(self, term: object, place: str) -> str:
-        text = str(term).strip()
+        text = _id_text(term)
         if text.isdecimal() and text not in self.terms:
             raise InputError(
                 f"{place}: term {text} has no name. Save Cytomine's /api/project/ID/term.json in the same folder."
             )
         return self.terms.get(text, text)
+
+
+def _id_text(value: object) -> str:
+    """An ID that has been through a data frame comes back as 8.0."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", str(value).strip())
 
 
 def api_items(document: Any) -> list[dict[str, Any]]:
@@ -80,7 +85,7 @@ def read_api_annotations(path: Path, items: list[dict[str, Any]], listings: List
             )
         terms = item["term"] if isinstance(item["term"], list) else [item["term"]]
         names = tuple(listings.term_name(term, place) for term in terms if term is not None)
-        image = str(item.get("image"))
+        image = _id_text(item.get("image"))
         yield CytomineShape(place, item["location"], names, image, listings.image_heights.get(image))
 
 
@@ -93,7 +98,7 @@ def read_csv(path: Path, listings: Listings) -> list[CytomineShape]:
         )
     shapes = []
     for line, cells in table.rows:
-        place, image = f"{path}, line {line}", cells.get("image", "")
+        place, image = f"{path}, line {line}", _id_text(cells.get("image", ""))
         terms = _csv_terms(cells["term"], listings, place)
         shapes.append(CytomineShape(place, cells["wkt"], terms, image, listings.image_heights.get(image)))
     return shapes
@@ -101,7 +106,7 @@ def read_csv(path: Path, listings: Listings) -> list[CytomineShape]:
 
 def _csv_terms(cell: str, listings: Listings, place: str) -> tuple[str, ...]:
     if not (cell.startswith("[") and cell.endswith("]")):
-        return (listings.terms.get(cell, cell),)
+        return (listings.terms.get(_id_text(cell), cell),)
     # A script that prints the client's list gives [123, 456] or ['Tumour'].
     items = _LIST_ITEM.findall(cell[1:-1])
     return tuple(listings.term_name(bare, place) if bare else single or double for single, double, bare in items)

@@ -69,6 +69,8 @@ class SlideAnnotations:
                 )
 
     def _warn_of_skipped(self, drawings: list[Drawing], class_map: ClassMap) -> None:
+        if not drawings:
+            log.warning("%s: its annotation file holds no outlines, so its patches are unlabelled.", self.slide_id)
         if flat := sum(drawing.shape.is_empty for drawing in drawings):
             log.warning(
                 "%s: skipped %d annotations that enclose no area, such as points or lines.", self.slide_id, flat

@@ -49,7 +49,7 @@ def from_wkt(text: str) -> shapely.Geometry:
     if text.upper().count("GEOMETRYCOLLECTION") > 100:  # GEOS parses these recursively
         raise ValueError("geometry collections are nested too deeply")
     with np.errstate(all="ignore"):
-        shape = shapely.force_2d(shapely.from_wkt(text))
+        shape = shapely.force_2d(shapely.from_wkt(" ".join(text.split())))
     _in_range(shapely.get_coordinates(shape))
     return joined([repaired(part) for part in polygons_in(shape)])
 

@@ -17,7 +17,8 @@ _POOL = 40  # units whose moves and swaps are all tried in one step
 _MAX_STEPS = 200
 _RESTARTS = 12  # for cohorts that fit in the pool, where the start matters
 _PATIENCE = 3  # pools without a gain before a larger cohort is done
-_SIZE_WEIGHT = 0.5  # of the number of units in a bin, against one class
+_SIZE_WEIGHT = 0.2  # of the number of units in a bin, against one class
+_SLACK = 0.03  # per class: the balance given up so that another seed can give another test set
 _ABSENCE_COST = 10.0
 _EMPTY_BIN_COST = 1e7
 
@@ -27,6 +28,10 @@ class Bins:
     shares: Reals
     needs: Reals  # how bad it is for a class to be absent from each bin
 
+    @property
+    def are_folds(self) -> bool:
+        return bool(self.needs.min() == self.needs.max())
+
 
 def assign(counts: Integers, bins: Bins, rng: np.random.Generator) -> Integers:
     """The bin of each unit, given `counts` of shape (units, classes) and at least as many units as bins."""
@@ -35,14 +40,17 @@ def assign(counts: Integers, bins: Bins, rng: np.random.Generator) -> Integers:
         return np.zeros(len(counts), dtype=np.int64)
     if len(counts) > _POOL:
         return _Search(amounts, bins, _deal(_by_rarest_class(amounts, rng), bins)).improve(rng).places
-    searches = (_Search(amounts, bins, _deal(rng.permutation(len(counts)), bins)) for _ in range(_RESTARTS))
-    return min((search.improve(rng) for search in searches), key=lambda search: round(search.cost, 6)).places
+    starts = [_deal(rng.permutation(len(counts)), bins) for _ in range(_RESTARTS)]
+    searches = [_Search(amounts, bins, start).improve(rng) for start in starts]
+    slack = 1e-6 if bins.are_folds else _SLACK * amounts.shape[1]
+    good_enough = min(search.cost for search in searches) + slack
+    return next(search.places for search in searches if search.cost <= good_enough)
 
 
 def assign_patches(labels: Integers, bins: Bins, rng: np.random.Generator) -> Integers:
     """The bin of each patch. Patches weigh the same, so dealing them class by class is enough."""
     order = rng.permutation(len(labels))
-    if np.ptp(bins.needs) == 0:  # folds: one deal keeps their sizes equal too
+    if bins.are_folds:  # one deal keeps their sizes equal too
         return _deal(order[np.argsort(labels[order], kind="stable")], bins)
     places = np.empty(len(labels), dtype=np.int64)
     for label in np.unique(labels):
@@ -131,6 +139,7 @@ class _Search:
         return np.stack([misses**2, (held == 0) * self.bins.needs[bins, None]])
 
     def _cost(self, faults: Reals) -> Reals:
-        # Squared, so that a class's first bins count for more than its last.
-        absence = (faults[1] ** 2 * self.absence_weights).sum(axis=-1)
+        # Among folds a class's second bin counts most: without it, one fold has none of the class to train on.
+        unmet = faults[1] ** 2 if self.bins.are_folds else faults[1]
+        absence = (unmet * self.absence_weights).sum(axis=-1)
         return np.asarray(absence + (np.sqrt(faults[0].clip(0)) * self.spread_weights).sum(axis=-1))

@@ -22,7 +22,7 @@ _SUBSET_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_WHOLE_NUMBER = re.compile(r"([0-9]{1,12})(?:[.,]0{1,2})?")
+_NUMBER = re.compile(r"\d{1,9}([.,]\d{1,2})?([eE]\+0\d)?")
 
 
 def write_split(split: Split, path: Path, overwrite: bool = False) -> None:
@@ -71,12 +71,12 @@ def _split_row(path: Path, row: Row, numbered: list[str]) -> SplitRow:
         )
     numbers = {}
     for column in numbered:
-        number = _WHOLE_NUMBER.fullmatch(cells[column])
-        if number is None:
+        number = float(cells[column].replace(",", ".")) if _NUMBER.fullmatch(cells[column]) else None
+        if number is None or not number.is_integer():
             raise InputError(
                 f"{path}, line {row.line}: the {column} is '{cells[column]}'. Write a whole number from 0."
             )
-        numbers[column] = int(number[1])
+        numbers[column] = int(number)
     return SplitRow(
         cells["slide_id"], cells.get("patient_id") or None, subset, numbers.get("fold"), numbers.get("patch")
     )

@@ -22,7 +22,7 @@ Fractions = tuple[float, float, float]
 
 DEFAULT_FRACTIONS: Fractions = (0.5, 0.25, 0.25)
 _FOLD_FRACTIONS: Fractions = (0.8, 0.2, 0.0)  # of what a fold's test set leaves
-_NEEDS = np.array([100.0, 1.0, 10.0])  # a class is needed in train, then in test, then in val
+_NEEDS = np.array([10_000.0, 1.0, 100.0])  # a class is needed in train, then in test, then in val
 _TEST = SUBSETS.index("test")
 
 
