@@ -9,8 +9,6 @@ from wsi_npc.geometry import Integers
 
 Shares = NDArray[np.float64]
 
-_DIRECT_WORK = 4_000  # vertices times patches, below which cutting the shape down first gains nothing
-
 
 class Squares:
     """Equal squares, indexed for look-up by shape."""
@@ -26,17 +24,32 @@ class Squares:
         touched = self.tree.query(shape, predicate="intersects")
         shares = np.ones(len(touched))
         crossed = ~shapely.contains_properly(shape, self.boxes[touched])
-        shares[crossed] = self._areas(shape, touched[crossed]) / self.side**2
-        return touched, shares
+        shares[crossed] = _areas_in_squares(_edges(shape), self.corners[touched[crossed]], self.side) / self.side**2
+        return touched, shares.round(12).clip(0, 1)
 
-    def _areas(self, shape: shapely.Geometry, squares: Integers) -> Shares:
-        if len(squares) <= 4 or len(squares) * shapely.get_num_coordinates(shape) <= _DIRECT_WORK:
-            return np.asarray(shapely.area(shapely.intersection(shape, self.boxes[squares])))
-        # An intersection costs as much as the shape has vertices, so each half gets only its own piece.
-        corners = self.corners[squares]
-        areas = np.empty(len(squares))
-        for half in np.array_split(np.argsort(corners[:, np.ptp(corners, axis=0).argmax()]), 2):
-            window = shapely.box(*corners[half].min(axis=0) - 1, *corners[half].max(axis=0) + self.side + 1)
-            piece = shapely.MultiPolygon(polygons_in(shape.intersection(window)))
-            areas[half] = self._areas(piece, squares[half])
-        return areas
+
+def _edges(shape: shapely.Geometry) -> Points:
+    """Rows of x0, y0, x1, y1, running round holes the opposite way. Level edges add no area and are left out."""
+    rings = shapely.get_rings(shapely.orient_polygons(polygons_in(shape)))
+    points, ring = shapely.get_coordinates(rings, return_index=True)
+    return np.asarray(np.hstack([points[:-1], points[1:]])[(np.diff(ring) == 0) & (np.diff(points[:, 1]) != 0)])
+
+
+def _areas_in_squares(edges: Points, corners: Points, side: float) -> Shares:
+    """Exact areas by Green's theorem, a row of squares at a time: several times faster than intersecting each.
+
+    Each edge adds its signed height within the row, times the mean width of the square that lies to its left.
+    """
+    areas = np.empty(len(corners))
+    tops, bottoms = np.minimum(edges[:, 1], edges[:, 3]), np.maximum(edges[:, 1], edges[:, 3])
+    for top in np.unique(corners[:, 1]):
+        row = corners[:, 1] == top
+        x0, y0, x1, y1 = edges[(bottoms > top) & (tops < top + side)].T
+        ys = np.clip([y0, y1], top, top + side)
+        xs = x0 + (ys - y0) / (y1 - y0) * (x1 - x0)
+        left, right = np.sort(xs, axis=0)[:, None] - corners[row, :1]
+        run = np.maximum(right - left, 1e-12)
+        enters, leaves = (-left / run).clip(0, 1), ((side - left) / run).clip(0, 1)
+        widths = (leaves - enters) * (left.clip(0, side) + right.clip(0, side)) / 2 + (1 - leaves) * side
+        areas[row] = (widths * (ys[1] - ys[0])).sum(axis=1)
+    return areas
