@@ -25,6 +25,7 @@ HEADERS = {
     "mpp": ("mpp", "slide_mpp", "µm/px", "um/px", "microns_per_pixel", "mpp (µm/px)", "mpp (um/px)"),
 }
 _NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—", "?"})
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # ASCII as East Asian keyboards type it
 _ROUNDED_BY_EXCEL = re.compile(r"\d([.,]\d+)?E\+\d+")
 _MPP = re.compile(r"(\d*[.,]?\d+(?:e[+-]?\d+)?) ?(?:[μu]m(?:/px|/pixel)?)?")
 
@@ -101,8 +102,7 @@ def _record(place: str, row: Row) -> SlideRecord:
 
 
 def _tidied(text: str) -> str:
-    """NFKC also turns the full-width letters and digits of East Asian keyboards into plain ones."""
-    return unicodedata.normalize("NFKC", " ".join(text.split()))
+    return unicodedata.normalize("NFC", " ".join(text.split())).translate(_FULL_WIDTH)
 
 
 def _mpp(place: str, text: str) -> float:
