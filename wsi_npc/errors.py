@@ -23,3 +23,8 @@ class SlideError(WsiNpcError):
 
 class UnreadableRegionError(SlideError):
     """Part of a slide's pixel data is damaged or missing."""
+
+
+def describe_os_error(error: OSError) -> str:
+    place = f": {error.filename}" if error.filename else ""
+    return f"{error.strerror or error}{place}. Put that right and run the same command again."

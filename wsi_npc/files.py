@@ -41,9 +41,9 @@ def plain_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]], separator: str = ",") -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    writer = csv.writer(text, delimiter=separator, lineterminator="\n")
     writer.writerow(map(spreadsheet_text, header))
     writer.writerows([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return text.getvalue()
@@ -100,7 +100,7 @@ def digest(*parts: object) -> str:
     return hashed.hexdigest()[:24]
 
 
-def refuse_foreign_folder(folder: Path, marker: str, kind: str) -> None:
+def refuse_foreign_folder(folder: Path, marker: str, kind: str, fix: str = "Choose another --out.") -> None:
     """Never replace or mix into a folder that holds something else."""
     if folder.exists() and not (folder / marker).is_file() and (folder.is_file() or any(folder.glob("[!.]*"))):
-        raise InputError(f"{folder} exists and is not {kind}. Choose another --out.")
+        raise InputError(f"{folder} exists and is not {kind}. {fix}")

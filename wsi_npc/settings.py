@@ -15,7 +15,7 @@ DEFAULT_MPP = 0.5
 MPP_RANGE = (0.05, 20.0)
 PATCH_SIZE_RANGE = (16, 4096)
 STORE, SPLITS, MODEL = Path("patches.zarr"), Path("splits.csv"), Path("model")
-EVALUATION, RESULTS = Path("evaluation"), Path("results")
+EVALUATION, RESULTS, DEMO = Path("evaluation"), Path("results"), Path("wsi-npc-demo")
 
 
 def require_range(option: str, value: float | None, low: float, high: float, meaning: str = "") -> None:

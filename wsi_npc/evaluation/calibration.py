@@ -17,7 +17,9 @@ def log_loss(probabilities: Floats, truth: Integers) -> float:
 
 
 def fit_temperature(logits: Floats, truth: Integers) -> float:
-    return float(min(_TEMPERATURES, key=lambda t: log_loss(probabilities_of(logits, Calibration(temperature=t)), truth)))
+    return float(
+        min(_TEMPERATURES, key=lambda t: log_loss(probabilities_of(logits, Calibration(temperature=t)), truth))
+    )
 
 
 def fit_thresholds(probabilities: Floats, truth: Integers) -> list[float]:

@@ -53,14 +53,20 @@ def reliability(truth: Integers, probabilities: Floats) -> tuple[Reals, Reals, I
     counts = np.bincount(bins)
     used = counts > 0
     hits = probabilities.argmax(1) == truth
-    return np.bincount(bins, confidence)[used] / counts[used], np.bincount(bins, hits)[used] / counts[used], counts[used]
+    return (
+        np.bincount(bins, confidence)[used] / counts[used],
+        np.bincount(bins, hits)[used] / counts[used],
+        counts[used],
+    )
 
 
 def number(value: Any) -> float | None:
     return None if np.isnan(value) else float(value)
 
 
-def patch_metrics(truth: Integers, predicted: Integers, probabilities: Floats, classes: Sequence[str]) -> dict[str, Any]:
+def patch_metrics(
+    truth: Integers, predicted: Integers, probabilities: Floats, classes: Sequence[str]
+) -> dict[str, Any]:
     matrix = confusion_matrix(truth, predicted, len(classes))
     values = confusion_metrics(matrix)
     per_class: dict[str, dict[str, Any]] = {

@@ -45,7 +45,9 @@ class ScoredPatches:
         slides, patients, sites, patches, _, truth, predicted, *scores = zip(*rows, strict=True)
         records = [SlideRecord(s, p or None, site=at or None) for s, p, at in zip(slides, patients, sites, strict=True)]
         labels = (np.array([classes.index(name) for name in column]) for column in (truth, predicted))
-        return cls(classes, records, np.array(patches, np.int64), next(labels), next(labels), np.array(scores, np.float32).T)
+        return cls(
+            classes, records, np.array(patches, np.int64), next(labels), next(labels), np.array(scores, np.float32).T
+        )
 
     @classmethod
     def join(cls, parts: Sequence["ScoredPatches"]) -> "ScoredPatches":

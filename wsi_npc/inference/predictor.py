@@ -74,6 +74,8 @@ class Predictor:
         self.card = read_card(self.folder)
         self._familiarity = Familiarity.from_bytes(self.card.read_file(self.folder, FAMILIARITY))
         self._exact = self._runtime(None)
+        # A CPU takes a batch patch by patch, and a large backbone must still report progress every few seconds.
+        self.batch_size = 64 if self.device != "cpu" else int(np.clip(32 / max(self.card.gmac, 0.01), 1, 64))
 
     def _runtime(self, reduced: str | None) -> Runtime:
         if self.device == "cpu":

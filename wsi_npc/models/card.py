@@ -94,6 +94,10 @@ class ModelCard(Strict):
     def write(self, folder: Path) -> None:
         write_json(folder / CARD, self.model_dump(mode="json"))
 
+    def check_files(self, folder: Path) -> None:
+        for name in (ONNX, FAMILIARITY):
+            self.read_file(folder, name)
+
     def read_file(self, folder: Path, name: str) -> bytes:
         path = folder / name
         if not path.is_file() or digest(data := path.read_bytes()) != self.file_digests.get(name):

@@ -60,7 +60,9 @@ def channels_last(model: Classifier) -> Classifier:
 
 
 def export_weights(model: Classifier) -> bytes:
-    return safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()})
+    return safetensors.torch.save(
+        {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
+    )
 
 
 def export_onnx(model: Classifier, size: int) -> bytes:

@@ -34,4 +34,6 @@ def evaluation_page(scored: ScoredPatches, metrics: dict[str, Any], store: Store
         "Precision-recall curves": precision_recall,
         "Reliability": reliability_plot(scored),
     }
-    return render("evaluation.html", metrics=metrics, overall=OVERALL, plots=plots, mistakes=mistakes, notices=metrics["notices"])
+    return render(
+        "evaluation.html", metrics=metrics, overall=OVERALL, plots=plots, mistakes=mistakes, notices=metrics["notices"]
+    )

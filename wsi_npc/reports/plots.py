@@ -95,7 +95,9 @@ def cost_chart(rows: Sequence[Mapping[str, Any]]) -> bytes:
     for number, row in enumerate(rows):
         place = row["gmac"], 100 * row["balanced_accuracy"]
         label = _literal(f"{number + 1}  {row['name']}, by {row['split']}")
-        axes.scatter(*place, 120 * (1 + row["parameters"] / 1e6) ** 0.5, [colours(2 * number % 19)], alpha=0.6, label=label)
+        axes.scatter(
+            *place, 120 * (1 + row["parameters"] / 1e6) ** 0.5, [colours(2 * number % 19)], alpha=0.6, label=label
+        )
         axes.errorbar(*place, 100 * (row["balanced_accuracy_sd"] or 0), color="grey", linewidth=1)
         axes.annotate(str(number + 1), place, ha="center", va="center", size=8)
     axes.set(xscale="log", xlabel="GMAC per patch (bubbles grow with parameters)", ylabel="Balanced accuracy, %")

@@ -57,4 +57,6 @@ def write_study(out: Path, name: str, rows: Sequence[Row], notices: Sequence[str
     chart = cost_chart(rows)
     write_atomically(out / "summary.csv", csv_text(list(rows[0]), [list(row.values()) for row in rows]))
     write_atomically(out / "accuracy-cost.png", chart)
-    write_atomically(out / "report.html", render("study.html", name=name, table=table_cells(rows), chart=chart, notices=notices))
+    write_atomically(
+        out / "report.html", render("study.html", name=name, table=table_cells(rows), chart=chart, notices=notices)
+    )

@@ -25,7 +25,9 @@ _PALETTE = [(0, 114, 178), (240, 228, 66), (0, 158, 115), (86, 180, 233), (204, 
 
 def class_colours(classes: Sequence[str], positive: str | None = None) -> list[Colour]:
     spare = (colorsys.hsv_to_rgb(0.618 * n % 1, 0.5, 120 + 50 * (n % 3)) for n in range(len(classes)))
-    colours = iter([*_PALETTE, *([] if positive else [POSITIVE_COLOUR]), *((int(r), int(g), int(b)) for r, g, b in spare)])
+    colours = iter(
+        [*_PALETTE, *([] if positive else [POSITIVE_COLOUR]), *((int(r), int(g), int(b)) for r, g, b in spare)]
+    )
     return [POSITIVE_COLOUR if name == positive else next(colours) for name in classes]
 
 

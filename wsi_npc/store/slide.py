@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_npc.cohort.manifest import SlideRecord
+from wsi_npc.errors import StoreError
 from wsi_npc.files import digest
 from wsi_npc.geometry import Integers, Pixels
 from wsi_npc.store import arrays
@@ -55,6 +56,13 @@ class StoredSlide:
         if digest(values.tobytes()) != self.attributes["labels_digest"]:
             raise arrays.damaged(self.folder / "labels", "does not match its class names")
         return values.astype(np.int64)
+
+    def has_labels(self) -> bool:
+        """False after a run was killed while it relabelled this slide."""
+        try:
+            return len(self.labels) == len(self)
+        except StoreError:
+            return False
 
     def array(self, name: str) -> NDArray[Any]:
         """A per-patch array such as `coords`, `tissue` or `blur`."""

@@ -54,7 +54,11 @@ class Store:
 
     def _empty_for(self, settings: dict[str, Any], slide_ids: Collection[str], overwrite: bool) -> None:
         held = self.slide_ids()
-        changes = [f"{key} {self.settings.get(key)}, not {new}" for key, new in settings.items() if self.settings.get(key) != new]
+        changes = [
+            f"{key} {self.settings.get(key)}, not {new}"
+            for key, new in settings.items()
+            if self.settings.get(key) != new
+        ]
         conflict = f"{self.path} was made with other settings ({'; '.join(changes)})."
         if held and not overwrite:
             raise StoreError(f"{conflict} Choose another --out, or pass --overwrite to replace it.")

@@ -31,7 +31,9 @@ class FeatureCache:
         self._starts = np.searchsorted(patches.slide_index, np.arange(len(patches.slides) + 1))
         with task("Computing features", len(patches)) as advance:
             for slide, start, stop in zip(patches.slides, self._starts, self._starts[1:], strict=False):
-                source = [slide.attributes[name] for name in ("stamp", "fingerprint", "source_mpp", "settings", "count")]
+                source = [
+                    slide.attributes[name] for name in ("stamp", "fingerprint", "source_mpp", "settings", "count")
+                ]
                 path = folder / digest(key, size, source, patches.patch_number[start:stop].tobytes())
                 with locked(folder, path.name):
                     if path.exists():

@@ -158,7 +158,10 @@ class Trainer:
             return {}
         probabilities = probabilities_of(self.outputs(self.val, rows)[0], Calibration())
         truth = self.val.labels[rows]
-        return {"val_loss": log_loss(probabilities, truth), "val_accuracy": float(np.mean(probabilities.argmax(1) == truth))}
+        return {
+            "val_loss": log_loss(probabilities, truth),
+            "val_accuracy": float(np.mean(probabilities.argmax(1) == truth)),
+        }
 
 
 def to_tensor(values: np.ndarray, device: str) -> Tensor:

@@ -105,11 +105,15 @@ def _fields(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
         raise InputError(f"{path} extends itself. Rename it, or remove its `extends`.")
     fields = read_yaml(path)
     parent = fields.pop("extends", None)
-    inherited = _fields(find_yaml(str(parent), "configs", "recipe", path.parent), (*chain, path.resolve())) if parent else {}
+    inherited = (
+        _fields(find_yaml(str(parent), "configs", "recipe", path.parent), (*chain, path.resolve())) if parent else {}
+    )
     return merged(inherited, fields)
 
 
-def load_recipe(name: StrPath | Recipe = "default", changes: Mapping[str, Any] | None = None, beside: Path = Path()) -> Recipe:
+def load_recipe(
+    name: StrPath | Recipe = "default", changes: Mapping[str, Any] | None = None, beside: Path = Path()
+) -> Recipe:
     fields = name.model_dump() if isinstance(name, Recipe) else _fields(find_yaml(name, "configs", "recipe", beside))
     try:
         return Recipe.model_validate(merged(fields, changes or {}))

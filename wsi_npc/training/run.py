@@ -53,10 +53,17 @@ def train_model(
     fields = {
         "input_size": size,
         "architecture": Architecture(
-            backbones=recipe.model, hidden=recipe.hidden, dropout=recipe.dropout, input_size=size, hub_configs=hub_configs
+            backbones=recipe.model,
+            hidden=recipe.hidden,
+            dropout=recipe.dropout,
+            input_size=size,
+            hub_configs=hub_configs,
         ),
         "normalisation": [
-            Normalisation(mean=b.mean.double().round(decimals=6).flatten().tolist(), std=b.std.double().round(decimals=6).flatten().tolist())
+            Normalisation(
+                mean=b.mean.double().round(decimals=6).flatten().tolist(),
+                std=b.std.double().round(decimals=6).flatten().tolist(),
+            )
             for b in backbones
         ],
         "parameters": model.parameter_count(),

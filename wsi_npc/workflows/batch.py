@@ -85,7 +85,9 @@ def share_of_machine(rank: int, threads: int, gpus: int) -> dict[str, str]:
     return environment
 
 
-def _run_locally(jobs: Mapping[str, Job], workers: int, timeout: float | None, finished: Callable[[str, Any], None]) -> None:
+def _run_locally(
+    jobs: Mapping[str, Job], workers: int, timeout: float | None, finished: Callable[[str, Any], None]
+) -> None:
     import dask.threaded
 
     children = [Child(share_of_machine(rank, core_count() // workers, gpu_count())) for rank in range(workers)]
@@ -110,7 +112,9 @@ def _run_locally(jobs: Mapping[str, Job], workers: int, timeout: float | None, f
             child.close()
 
 
-def _run_on_cluster(jobs: Mapping[str, Job], address: str, timeout: float | None, finished: Callable[[str, Any], None]) -> None:
+def _run_on_cluster(
+    jobs: Mapping[str, Job], address: str, timeout: float | None, finished: Callable[[str, Any], None]
+) -> None:
     from distributed import Client, as_completed
 
     try:

@@ -56,7 +56,11 @@ def evaluate(
             for folder, test in zip(folders, tests, strict=True)
         ]
     )
-    by_patch = any(card.trained_on.patch_split and card.trained_on.role_of(s) for card, (_, who) in zip(cards, tests, strict=True) for s in who)
+    by_patch = any(
+        card.trained_on.patch_split and card.trained_on.role_of(s)
+        for card, (_, who) in zip(cards, tests, strict=True)
+        for s in who
+    )
     metrics = write_evaluation(scored, opened, cards, out, subset, by_patch)
     for notice in metrics["notices"]:
         log.warning(notice)

@@ -110,7 +110,9 @@ def _report_duplicates(store: Store, groups: dict[str, list[PatchFile]]) -> None
     for name, files in groups.items():
         for hashed, file in zip(store.slides[name].array("pixel_hash").tolist(), files, strict=True):
             copies.setdefault(hashed, []).append((name, file))
-    spread = [same for same in copies.values() if len({(name, file.subset, file.class_name) for name, file in same}) > 1]
+    spread = [
+        same for same in copies.values() if len({(name, file.subset, file.class_name) for name, file in same}) > 1
+    ]
     if spread:
         listing = store.path.with_name(f"{store.path.stem}-duplicates.csv")
         rows = [(n, name, file.subset, str(file.path)) for n, same in enumerate(spread) for name, file in same]

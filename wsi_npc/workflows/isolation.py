@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from wsi_npc import progress
-from wsi_npc.errors import InputError, WsiNpcError
+from wsi_npc.errors import InputError, WsiNpcError, describe_os_error
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,11 @@ _STARTUP_SECONDS = 600
 
 @dataclass(frozen=True)
 class Failure:
+    """`listed` is false where the worklist already has the slide's own results."""
+
     reason: str
     wrong_input: bool = False
+    listed: bool = True
 
 
 def attempt(job: Job) -> Any:
@@ -38,17 +41,12 @@ def attempt(job: Job) -> Any:
     try:
         return job()
     except WsiNpcError as error:
-        return Failure(str(error), isinstance(error, InputError))
+        return Failure(str(error), wrong_input=isinstance(error, InputError), listed=not isinstance(error, InputError))
     except OSError as error:
         return Failure(describe_os_error(error))
     except Exception as error:  # One odd file must not end a night's batch.
         log.debug("Unexpected error", exc_info=True)
         return Failure(f"Unexpected {type(error).__name__}: {error}. Please report this.")
-
-
-def describe_os_error(error: OSError) -> str:
-    place = f": {error.filename}" if error.filename else ""
-    return f"{error.strerror or error}{place}. Put that right and run the same command again."
 
 
 def _receive(stream: IO[bytes], inbox: "queue.SimpleQueue[Any]", when_closed: Callable[[], None]) -> None:
@@ -69,10 +67,14 @@ class Child:
     def _start(self) -> "subprocess.Popen[bytes]":
         command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), **self._environment}
-        self._process = process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        self._process = process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+        )
         inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._inbox = inbox
-        threading.Thread(target=_receive, args=(process.stdout, inbox, lambda: inbox.put(("died",))), daemon=True).start()
+        threading.Thread(
+            target=_receive, args=(process.stdout, inbox, lambda: inbox.put(("died",))), daemon=True
+        ).start()
         return process
 
     def run(self, job: Job, timeout: float | None, report: Callable[[int, str], None] = log.log) -> Any:

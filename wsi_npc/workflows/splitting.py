@@ -65,7 +65,7 @@ def split(
     else:
         made = make_split(slides, classes, by=by, fractions=fractions, folds=folds, seed=seed)
     write_split(made, Path(out), overwrite)
-    if made.by_patch:
+    if by == "folder" and made.by_patch:
         log.warning(PATCH_SPLIT_NOTICE)
     return summarise_split(made, slides, classes)
 
@@ -109,7 +109,12 @@ class CheckedSplit:
         """Identifies the patches that a model learns from."""
         return digest(
             [
-                (subset, name, self.store.slides[name].attributes["fingerprint"], None if chosen is None else chosen.tolist())
+                (
+                    subset,
+                    name,
+                    self.store.slides[name].attributes["fingerprint"],
+                    None if chosen is None else chosen.tolist(),
+                )
                 for subset in ("train", "val")
                 for name, chosen in sorted(self.members(subset).items())
             ]

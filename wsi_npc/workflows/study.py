@@ -80,13 +80,18 @@ def run_study(
     if plan.slides:
         from wsi_npc.workflows.tiling import tile
 
-        report.failed |= tile(plan.slides, plan.store, manifest=plan.manifest, annotations=plan.annotations, compute=compute).failed
+        report.failed |= tile(
+            plan.slides, plan.store, manifest=plan.manifest, annotations=plan.annotations, compute=compute
+        ).failed
     runs = [
         Run(root, by, model, seed, fold)
         for by, folds in _make_splits(plan, root, overwrite).items()
         for model, seed, fold in product([name for name in recipes if not only or name in only], plan.seeds, folds)
     ]
-    jobs = {run.name: partial(_train_and_test, run, plan.store.resolve(), recipes[run.model], device, overwrite) for run in runs}
+    jobs = {
+        run.name: partial(_train_and_test, run, plan.store.resolve(), recipes[run.model], device, overwrite)
+        for run in runs
+    }
     run_jobs(jobs, compute, report.add, default_workers=max(1, gpu_count()), watched=False, alone=len(jobs) == 1)
     report.rows, notices = _summarise(runs, report.failed, Store(plan.store))
     if report.rows:
@@ -128,7 +133,9 @@ def _train_and_test(run: Run, store: Path, recipe: Recipe, device: str, overwrit
     cache = run.root / ".features"
     card = train(store, model, recipe=recipe, seed=run.seed, feature_cache=cache, overwrite=overwrite, **options)
     marker = evaluation / ".inputs"
-    inputs = digest(card.identity, run.splits.read_bytes(), [slide.attributes for slide in Store(store).slides.values()])
+    inputs = digest(
+        card.identity, run.splits.read_bytes(), [slide.attributes for slide in Store(store).slides.values()]
+    )
     if not ((evaluation / METRICS).exists() and marker.exists() and marker.read_text() == inputs):
         evaluate(store, evaluation, model=model, **options)
         write_atomically(marker, inputs)
@@ -147,15 +154,21 @@ def _summarise(runs: list[Run], failed: Collection[str], store: Store) -> tuple[
             if parts[0].fold is None:
                 per_seed.append(json.loads((parts[0].folder / "evaluation" / METRICS).read_bytes()))
             else:
-                pooled = ScoredPatches.join([ScoredPatches.read(run.folder / "evaluation" / PREDICTIONS) for run in parts])
-                per_seed.append(write_evaluation(pooled, store, cards, parts[0].folder.parent / "pooled", "test", by == "patch"))
+                pooled = ScoredPatches.join(
+                    [ScoredPatches.read(run.folder / "evaluation" / PREDICTIONS) for run in parts]
+                )
+                per_seed.append(
+                    write_evaluation(pooled, store, cards, parts[0].folder.parent / "pooled", "test", by == "patch")
+                )
         if per_seed:
             rows.append(summary_row(model, by, per_seed, cards))
             notices += per_seed[0]["notices"]
     return rows, list(dict.fromkeys(notices))
 
 
-def _classify_test_slides(run: Run, study: Study, slides: Path, device: str, compute: Compute, overwrite: bool) -> BatchReport:
+def _classify_test_slides(
+    run: Run, study: Study, slides: Path, device: str, compute: Compute, overwrite: bool
+) -> BatchReport:
     from wsi_npc.slides.discovery import find_slides
     from wsi_npc.workflows.classifying import classify
 

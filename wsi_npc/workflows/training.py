@@ -104,4 +104,6 @@ def _run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> str:
     slides = [chosen.store.slides[specimen.record.slide_id] for specimen in specimens]
     labels = [(slide.classes, slide.attributes["labels_digest"], slide.attributes["source_mpp"]) for slide in slides]
     # Defaults are left out so that a recipe key added later does not make finished runs look different.
-    return digest(chosen.digest(), specimens, labels, chosen.store.settings, recipe.model_dump(exclude_defaults=True), seed)
+    return digest(
+        chosen.digest(), specimens, labels, chosen.store.settings, recipe.model_dump(exclude_defaults=True), seed
+    )

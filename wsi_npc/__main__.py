@@ -1,0 +1,3 @@
+from wsi_npc.cli import main
+
+main()

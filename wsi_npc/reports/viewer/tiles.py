@@ -1,0 +1,32 @@
+"""Map tiles of a slide. At zoom z, a tile pixel is 2 ** (FULL_ZOOM − z) level-0 pixels."""
+
+import numpy as np
+
+from wsi_npc.errors import UnreadableRegionError
+from wsi_npc.geometry import Pixels
+from wsi_npc.slides.slide import Slide
+from wsi_npc.tiling.resize import resized
+
+TILE_SIZE, FULL_ZOOM = 256, 11
+_LARGEST_READ = 2048
+_DAMAGED_GREY = 90
+
+
+def read_tile(slide: Slide, zoom: int, column: int, row: int) -> Pixels:
+    downsample = 2 ** (FULL_ZOOM - zoom)
+    return _read(slide, column * TILE_SIZE * downsample, row * TILE_SIZE * downsample, TILE_SIZE, downsample)
+
+
+def _read(slide: Slide, x: int, y: int, side: int, downsample: int) -> Pixels:
+    bounds, span = slide.canvas.bounds, side * downsample
+    if not (-span < x - bounds.x < bounds.width and -span < y - bounds.y < bounds.height):
+        return np.full((side, side, 3), slide.description.background, np.uint8)
+    plane = slide.plane(downsample)
+    if span / plane.downsample > _LARGEST_READ and side > 1:  # a slide with few levels
+        steps = 0, span // 2
+        rows = [[_read(slide, x + dx, y + dy, side // 2, downsample) for dx in steps] for dy in steps]
+        return np.vstack([np.hstack(row) for row in rows])
+    try:
+        return resized(plane.read(*(round(value / plane.downsample) for value in (x, y, span, span))), side, side)
+    except UnreadableRegionError:
+        return np.full((side, side, 3), _DAMAGED_GREY, np.uint8)

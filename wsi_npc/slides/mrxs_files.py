@@ -1,0 +1,133 @@
+"""An MRXS slide's folder, Slidedat.ini and index. Nothing in them is trusted."""
+
+import struct
+import zlib
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from wsi_npc.errors import SlideError
+from wsi_npc.geometry import Integers
+from wsi_npc.slides.discovery import entry_in_any_case
+
+LARGEST_INI, LARGEST_INDEX = 1 << 20, 512 << 20
+_INDEX_VERSION = b"01.02"
+
+
+def damaged(problem: str) -> SlideError:
+    return SlideError(f"The MRXS slide is damaged: {problem}. Copy or export it again.")
+
+
+def data_folder(path: Path) -> Path:
+    """The folder beside the file or, for a symbolic link, beside its target."""
+    for file in (path, path.resolve()):
+        folder = entry_in_any_case(file.parent, file.stem)
+        if folder is not None and folder.is_dir():
+            return folder
+    raise SlideError(
+        f"{path.name} is only a preview, and its data folder {path.with_suffix('')} is missing. "
+        "Copy the folder with the file, and keep their names the same."
+    )
+
+
+def _read_file(path: Path, largest: int) -> bytes:
+    if not path.is_file():
+        raise damaged(f"{path} is missing")
+    if path.stat().st_size > largest:
+        raise damaged(f"{path.name} is larger than the limit of {largest >> 20} MB")
+    return path.read_bytes()
+
+
+class Ini:
+    """configparser will not do: real files have lines with no key, and repeat keys."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._values: dict[tuple[str, str], str] = {}
+        section = ""
+        for line in _read_file(folder / "Slidedat.ini", LARGEST_INI).decode("utf-8-sig", "replace").split("\n"):
+            key, equals, value = (part.strip() for part in line.partition("="))
+            if key.startswith("[") and key.endswith("]"):
+                section = key[1:-1]
+            elif equals:
+                self._values[section, key] = value
+                if (section, key) == ("HIERARCHICAL", "INDEXFILE") or (
+                    section == "DATAFILE" and key.startswith("FILE_")
+                ):
+                    _refuse_escape(value)
+
+    def text(self, section: str, key: str, default: str | None = None) -> str:
+        value = self._values.get((section, key), default)
+        if value is None:
+            raise damaged(f"Slidedat.ini has no {key} in [{section[:60]}]")
+        return value
+
+    def number(self, section: str, key: str, low: float, high: float, default: str | None = None) -> float:
+        text = self.text(section, key, default)
+        try:
+            if low <= (value := float(text.replace(",", "."))) <= high:
+                return value
+        except ValueError:
+            pass
+        raise damaged(f"{key} in Slidedat.ini is {text[:30]!r}, not a number from {low:g} to {high:g}")
+
+    def count(self, section: str, key: str, low: int, high: int, default: str | None = None) -> int:
+        return int(self.number(section, key, low, high, default))
+
+
+def _refuse_escape(name: str) -> None:
+    if PureWindowsPath(name).name != name or name == ".." or not name.isprintable() or len(name) > 80:
+        raise damaged(f"Slidedat.ini names {name[:80]!r}, which is not a file inside the slide's folder")
+
+
+class Index:
+    def __init__(self, ini: Ini) -> None:
+        self._data = _read_file(ini.folder / ini.text("HIERARCHICAL", "INDEXFILE"), LARGEST_INDEX)
+        header = _INDEX_VERSION + ini.text("GENERAL", "SLIDE_ID").encode()
+        if not self._data.startswith(header):
+            raise damaged("its index has an unknown version or belongs to another slide")
+        self._zoom_table, self._record_table = self._pair(len(header))
+        self._bytes_left = len(self._data)
+
+    def _pair(self, offset: int, layout: str = "<2i") -> tuple[int, ...]:
+        if not 0 <= offset <= len(self._data) - struct.calcsize(layout):
+            raise damaged("its index is cut short or points outside itself")
+        return struct.unpack_from(layout, self._data, offset)
+
+    def _items(self, table: int, slot: int, width: int) -> Integers:
+        (page,), parts = self._pair(table + 4 * slot, "<i"), []
+        visited: set[int] = set()
+        while page:
+            count, following = self._pair(page)
+            size = 4 * width * count
+            # Pages do not overlap, so all of them together fit in the file.
+            self._bytes_left -= 8 + size
+            if page in visited:
+                raise damaged("its index runs in a circle")
+            if count < 0 or self._bytes_left < 0 or page + 8 + size > len(self._data):
+                raise damaged("its index counts more items than it holds")
+            visited.add(page)
+            parts.append(self._data[page + 8 : page + 8 + size])
+            page = following
+        return np.frombuffer(b"".join(parts), "<i4").reshape(-1, width).astype(np.int64)
+
+    def images(self, level: int) -> Integers:
+        """Rows of image number, offset, length and file number."""
+        return self._items(self._zoom_table, level, 4)
+
+    def record(self, slot: int) -> tuple[int, int, int] | None:
+        """The offset, length and file number of a record that is not an image of a zoom level."""
+        items = self._items(self._record_table, slot, 5).tolist()
+        return tuple(items[0][2:]) if items else None
+
+
+def parse_positions(data: bytes, fields: int, deflated: bool) -> Integers:
+    """Each camera field's x and y."""
+    if deflated:
+        try:
+            data = zlib.decompressobj().decompress(data, 9 * fields + 1)
+        except zlib.error as error:
+            raise damaged("its camera positions cannot be decompressed") from error
+    if len(data) != 9 * fields:
+        raise damaged("it has the wrong number of camera positions")
+    return np.frombuffer(data, [("flag", "u1"), ("place", "<i4", 2)])["place"].astype(np.int64)

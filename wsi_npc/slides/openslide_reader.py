@@ -1,0 +1,97 @@
+"""OpenSlide: the reference for pixels, and the reader of every format without a direct path."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import openslide
+from PIL import Image
+
+from wsi_npc.errors import SlideError, UnreadableRegionError
+from wsi_npc.geometry import Box, Canvas, Pixels
+from wsi_npc.slides.planes import SYNTHETIC_MARK, Description, nominal_downsample
+
+_CACHE_BYTES = 128 << 20
+MOST_REOPENINGS = 5000
+
+
+class OpenSlideReader:
+    """Raises openslide.OpenSlideError for a file that it cannot open."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock, self._reopenings = path, threading.Lock(), 0
+        self._cache = openslide.OpenSlideCache(_CACHE_BYTES)
+        self._handle = handle = self._open()
+        self.level_sizes, self._reported = handle.level_dimensions, handle.level_downsamples
+        properties = handle.properties
+        width, height = handle.dimensions
+        whole = {"x": 0, "y": 0, "width": width, "height": height}
+        x, y, across, down = (int(properties.get(f"openslide.bounds-{key}", value)) for key, value in whole.items())
+        mpp_x, mpp_y = _number(properties, "openslide.mpp-x"), _number(properties, "openslide.mpp-y")
+        red, green, blue = bytes.fromhex(properties.get("openslide.background-color", "FFFFFF"))
+        levels = zip(self.level_sizes, self._reported, strict=True)
+        self.description = Description(
+            vendor=properties["openslide.vendor"],
+            canvas=Canvas(width, height, Box(x, y, across, down)),
+            downsamples=[nominal_downsample((width, height), size, reported) for size, reported in levels],
+            mpp=(mpp_x, mpp_y or mpp_x) if mpp_x else None,
+            objective=_number(properties, "openslide.objective-power"),
+            background=(red, green, blue),
+            synthetic=SYNTHETIC_MARK in (properties.get("mirax.GENERAL.PROJECT_NAME"), properties.get("aperio.Title")),
+        )
+
+    def _open(self) -> openslide.OpenSlide:
+        handle = openslide.OpenSlide(self._path)
+        handle.set_cache(self._cache)
+        return handle
+
+    def plane(self, level: int) -> "OpenSlidePlane":
+        return OpenSlidePlane(self, level, self.description.downsamples[level])
+
+    def read(self, level: int, x: int, y: int, width: int, height: int) -> Pixels:
+        origin = round(x * self._reported[level]), round(y * self._reported[level])
+        handle = self._handle
+        try:
+            region = handle.read_region(origin, level, (width, height))
+        except openslide.OpenSlideError:
+            region = self._read_alone(handle, origin, level, (width, height))
+        flat = Image.new("RGB", region.size, self.description.background)
+        flat.paste(region, mask=region)
+        return np.asarray(flat)
+
+    def _read_alone(
+        self, dead: openslide.OpenSlide, origin: tuple[int, int], level: int, size: tuple[int, int]
+    ) -> Image.Image:
+        """One error kills a handle for every thread, so only a handle of our own shows whose region is damaged."""
+        with self._lock:
+            try:
+                self._reopenings += 1
+                if self._reopenings > MOST_REOPENINGS:
+                    raise SlideError("The slide is damaged in thousands of places. Copy or scan it again.")
+                fresh = self._open()
+                region = fresh.read_region(origin, level, size)
+            except openslide.OpenSlideError as error:
+                raise UnreadableRegionError(str(error)) from error
+            if self._handle is dead:
+                self._handle = fresh
+            return region
+
+
+@dataclass
+class OpenSlidePlane:
+    reader: OpenSlideReader
+    level: int
+    downsample: float
+
+    def read(self, x: int, y: int, width: int, height: int) -> Pixels:
+        return self.reader.read(self.level, x, y, width, height)
+
+
+def _number(properties: Mapping[str, str], key: str) -> float | None:
+    try:
+        value = float(properties[key])
+    except (KeyError, ValueError):
+        return None
+    return value if 0 < value < float("inf") else None

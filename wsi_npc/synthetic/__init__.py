@@ -1,0 +1,1 @@
+"""Synthetic tissue, written as real slide files, for the demo and the tests."""
