@@ -1,5 +1,7 @@
 """The `wsi-npc` command."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -54,6 +56,7 @@ def _root(
 def main() -> None:
     # NumPy does only small sums here, and its BLAS threads would spin on cores that are decoding.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # spares the interpreter a last sweep of everything that was imported
     terminal.connect()
     try:
         app(prog_name="wsi-npc")

@@ -19,6 +19,8 @@ from wsi_npc.files import write_atomically, write_json
 from wsi_npc.geometry import Pixels
 from wsi_npc.settings import Compression
 
+Chunk = tuple[Any, bytes]  # the data, uncopied, and their checksum
+
 METADATA = "zarr.json"
 JPEG_CODEC = "wsi_npc.jpeg"
 SHARD_PATCHES = 256
@@ -31,7 +33,7 @@ def damaged(path: Path, problem: str) -> StoreError:
     return StoreError(f"The store is damaged: {path} {problem}. Tile or import that slide again with --overwrite.")
 
 
-def checksum(data: bytes) -> bytes:
+def checksum(data: bytes | Pixels) -> bytes:
     return int(google_crc32c.value(data)).to_bytes(4, "little")
 
 
@@ -91,16 +93,16 @@ def encode_jpeg(patch: Pixels) -> bytes:
     return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(patch), quality=92, colorsubsampling="444"))
 
 
-def encode_patch(patch: Pixels, compression: Compression) -> bytes:
-    data = encode_jpeg(patch) if compression == "jpeg" else patch.tobytes()
-    return data + checksum(data)
+def encode_patch(patch: Pixels, compression: Compression) -> Chunk:
+    data = encode_jpeg(patch) if compression == "jpeg" else np.ascontiguousarray(patch)
+    return data, checksum(data)
 
 
 def _shard_path(folder: Path, shard: int) -> Path:
     return folder / f"c.{shard}.0.0.0"
 
 
-def write_patches(folder: Path, chunks: Iterable[bytes], size: int, compression: Compression) -> int:
+def write_patches(folder: Path, chunks: Iterable[Chunk], size: int, compression: Compression) -> int:
     """Stream the output of `encode_patch` into shards, and return the number of bytes written."""
     folder.mkdir()
     remaining = iter(chunks)
@@ -109,14 +111,14 @@ def write_patches(folder: Path, chunks: Iterable[bytes], size: int, compression:
     while chunk is not None:
         index = np.full((SHARD_PATCHES, 2), _ABSENT, "<u8")
         with _shard_path(folder, count // SHARD_PATCHES).open("wb") as shard:
+            position = 0
             for entry in index:
                 if chunk is None:
                     break
-                entry[:] = shard.tell(), shard.write(chunk)
-                count += 1
-                chunk = next(remaining, None)
-            shard.write(index.tobytes() + checksum(index.tobytes()))
-            total_bytes += shard.tell()
+                length = sum(map(shard.write, chunk))
+                entry[:] = position, length
+                position, count, chunk = position + length, count + 1, next(remaining, None)
+            total_bytes += position + shard.write(index.tobytes() + checksum(index.tobytes()))
     sharding = {
         "chunk_shape": [1, size, size, 3],
         "codecs": [{"name": JPEG_CODEC}, {"name": "crc32c"}] if compression == "jpeg" else _RAW_CODECS,

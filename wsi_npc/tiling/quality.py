@@ -4,7 +4,7 @@ import cv2
 
 from wsi_npc.geometry import Pixels
 
-_NEAR, _FAR, _EVERY = 2, 8, 8
+_NEAR, _FAR, _LINES = 2, 8, 16
 
 
 def blur_score(patch: Pixels) -> float:
@@ -12,13 +12,12 @@ def blur_score(patch: Pixels) -> float:
 
     In a blurred image differences keep growing with distance; in a sharp one they level off within a few pixels.
     """
+    step = len(patch) // _LINES
+    rows, last = patch[step // 2 :: step], len(patch) - _FAR
 
-    def change(distance: int) -> float:
-        across = cv2.norm(
-            patch[::_EVERY, distance:][:, : -_FAR + distance or None], patch[::_EVERY, :-_FAR], cv2.NORM_L1
-        )
-        down = cv2.norm(patch[distance:][: -_FAR + distance or None : _EVERY], patch[:-_FAR:_EVERY], cv2.NORM_L1)
-        return (across + down) / distance
+    def change(gap: int) -> float:
+        across = cv2.norm(rows[:, gap : last + gap], rows[:, :last], cv2.NORM_L1)
+        return (across + cv2.norm(patch[gap : last + gap : step], patch[:last:step], cv2.NORM_L1)) / gap
 
     near = change(_NEAR)
     return min(1.0, change(_FAR) / near) if near else 1.0

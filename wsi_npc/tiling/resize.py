@@ -8,16 +8,18 @@ from wsi_npc.geometry import Pixels
 # Patches are spread over our own threads; OpenCV's pool would only oversubscribe the cores.
 cv2.setNumThreads(1)
 
-# Cubic resampling is several times faster than area averaging, but aliases beyond this reduction.
-_LARGEST_CUBIC_REDUCTION = 1.3
+
+def _interpolation(reduction: float) -> int:
+    """Cubic keeps detail near full size. Linear is five times faster than area, but aliases further out."""
+    return cv2.INTER_CUBIC if reduction <= 1.15 else cv2.INTER_LINEAR if reduction <= 1.4 else cv2.INTER_AREA
 
 
 def resize_into(image: Pixels, out: Pixels) -> None:
     if image.shape == out.shape:
         out[:] = image
         return
-    gentle = max(image.shape[0] / out.shape[0], image.shape[1] / out.shape[1]) <= _LARGEST_CUBIC_REDUCTION
-    cv2.resize(image, (out.shape[1], out.shape[0]), out, interpolation=cv2.INTER_CUBIC if gentle else cv2.INTER_AREA)
+    reduction = max(image.shape[0] / out.shape[0], image.shape[1] / out.shape[1])
+    cv2.resize(image, (out.shape[1], out.shape[0]), out, interpolation=_interpolation(reduction))
 
 
 def resized(image: Pixels, width: int, height: int) -> Pixels:

@@ -104,7 +104,8 @@ def _run_locally(
             finished(name, result)
 
     try:
-        graph = {name: (partial(run, name),) for name in jobs}
+        # Dask starts with the last key.
+        graph = {("job", -number): (partial(run, name),) for number, name in enumerate(jobs)}
         dask.threaded.get(graph, list(graph), num_workers=workers)
     finally:
         stopped.set()

@@ -82,11 +82,11 @@ def _write_slide(store: Store, record: SlideRecord, files: list[PatchFile], stam
     size, compression = store.scale.patch_size, store.settings["compression"]
     hashes: list[int] = []
 
-    def encode(start: int) -> list[tuple[bytes, int]]:
+    def encode(start: int) -> list[tuple[arrays.Chunk, int]]:
         patches = [resized(load_rgb(file.path), size, size) for file in files[start : start + _FILES_PER_TASK]]
         return [(arrays.encode_patch(patch, compression), int(digest(patch.tobytes())[:16], 16)) for patch in patches]
 
-    def chunks() -> Iterator[bytes]:
+    def chunks() -> Iterator[arrays.Chunk]:
         for encoded in threaded_map(encode, range(0, len(files), _FILES_PER_TASK)):
             for chunk, hashed in encoded:
                 hashes.append(hashed)
