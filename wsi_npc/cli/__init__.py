@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -19,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for name, command in {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "demo": slide_commands.demo,
     "info": data_commands.info,
     "tile": data_commands.tile,
@@ -33,7 +34,8 @@ for name, command in {
     "explain": model_commands.explain,
     "profile": model_commands.profile,
     "run": model_commands.run,
-}.items():
+}
+for name, command in _COMMANDS.items():
     app.command(name)(command)
 
 

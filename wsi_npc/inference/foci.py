@@ -35,7 +35,7 @@ def sustained_level(evidence: Floats, fewest_cells: int) -> float:
     def too_high(level: np.float32) -> bool:
         return bool(_components(evidence >= level)[1][:, cv2.CC_STAT_AREA].max() < fewest_cells)
 
-    sustained = bisect_left(levels, True, key=too_high)  # type: ignore[call-overload]
+    sustained = bisect_left(levels, True, key=too_high)
     return float(levels[sustained - 1]) if sustained else 0.0
 
 
@@ -51,8 +51,9 @@ def find_foci(heatmap: Heatmap, evidence: Floats, threshold: float, fewest_cells
         smoothed = cv2.blur(values, (3, 3), borderType=cv2.BORDER_CONSTANT) * inside
         row, column = divmod(int(smoothed.argmax()), width)
         outline = _outline(inside, heatmap.x + left * heatmap.cell, heatmap.y + top * heatmap.cell, heatmap.cell)
-        peak, strange = heatmap.centre(top + row, left + column), heatmap.unfamiliar[window][inside].mean() > 0.5
-        foci.append(Focus(outline, cells, sustained_level(values, fewest_cells), peak, bool(strange)))
+        x, y = heatmap.centres(np.array([left + column, top + row])).tolist()
+        strange = heatmap.unfamiliar[window][inside].mean() > 0.5
+        foci.append(Focus(outline, cells, sustained_level(values, fewest_cells), (x, y), bool(strange)))
     return sorted(foci, key=lambda focus: (focus.needs_review, -focus.cells))
 
 

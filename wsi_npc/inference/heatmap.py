@@ -47,5 +47,6 @@ class Heatmap:
         rows, columns = self.covered.shape
         return Box(self.x, self.y, columns * self.cell, rows * self.cell)
 
-    def centre(self, row: int, column: int) -> tuple[int, int]:
-        return self.x + column * self.cell + self.cell // 2, self.y + row * self.cell + self.cell // 2
+    def centres(self, places: Integers) -> Integers:
+        """Cells as (column, row) to their centres as (x, y)."""
+        return np.array([self.x, self.y], np.int64) + places * self.cell + self.cell // 2

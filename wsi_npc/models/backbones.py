@@ -114,7 +114,8 @@ def _timm_backbone(
     default = timm.models.get_pretrained_cfg(name)
     if default is not None and default.fixed_input_size:
         options["img_size"] = size
-    network: Any = timm.create_model(name, pretrained=pretrained or weights is not None, **options | {"num_classes": 0})
+    options["num_classes"] = 0
+    network: Any = timm.create_model(name, pretrained=pretrained or weights is not None, **options)
     with torch.no_grad():
         width = network.eval()(torch.zeros(1, 3, size, size)).shape[1]
     backbone = Backbone(network, width, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])

@@ -44,7 +44,7 @@ class Normalisation(Strict):
 class Calibration(Strict):
     """Probabilities are softmax(logits / temperature); the label is the largest probability / threshold."""
 
-    temperature: float = Field(1.0, gt=0)
+    temperature: float = Field(default=1.0, gt=0)
     thresholds: list[float] | None = None
 
 

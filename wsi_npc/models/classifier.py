@@ -55,7 +55,7 @@ def load_classifier(folder: Path, card: ModelCard) -> Classifier:
 
 
 def channels_last(model: Classifier) -> Classifier:
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
     return model
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 WIDTHS = (3, 64, 128, 128, 256, 256, 512)
-SMALLEST_INPUT = 2 ** (len(WIDTHS) - 1)
+SMALLEST_INPUT: int = 2 ** (len(WIDTHS) - 1)
 
 
 class ConvNorm(nn.Module):

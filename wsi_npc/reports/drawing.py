@@ -32,6 +32,10 @@ def font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
 
 
+def blend(top: Pixels, opacity: float, bottom: Pixels) -> Pixels:
+    return np.asarray(cv2.addWeighted(top, opacity, bottom, 1 - opacity, 0), np.uint8)
+
+
 class View:
     """The overview, cropped to some patches and scaled to fit `side` pixels."""
 
@@ -47,7 +51,7 @@ class View:
         self._zoom = np.array([width, height]) / ((stop - start) * overview.downsample)
 
     def place(self, points: NDArray[Any]) -> NDArray[np.int32]:
-        return np.rint((points - self._corner) * self._zoom).clip(-1e6, 1e6).astype(np.int32)
+        return np.asarray(np.rint((points - self._corner) * self._zoom).clip(-1e6, 1e6), np.int32)
 
     def squares(self, coords: Integers, extent: int) -> list[NDArray[np.int32]]:
         return list(self.place(coords[:, None] + np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * extent))

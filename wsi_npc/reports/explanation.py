@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 
 from wsi_npc.geometry import Floats, Pixels
-from wsi_npc.reports.drawing import MARGIN, VIRIDIS, Sheet
+from wsi_npc.reports.drawing import MARGIN, VIRIDIS, Sheet, blend
 from wsi_npc.reports.style import RESEARCH_NOTICE
 from wsi_npc.tiling.resize import resized
 
@@ -19,7 +18,7 @@ def explanation_png(rows: Sequence[tuple[str, Pixels, Floats]], notices: Sequenc
     for caption, patch, weights in rows:
         tissue, heat = (resized(p, _SIDE, _SIDE) for p in (patch, VIRIDIS[np.rint(255 * weights).astype(np.uint8)]))
         sheet.text(caption, 16)
-        both = np.asarray(cv2.addWeighted(tissue, 0.55, heat, 0.45, 0))
+        both = blend(heat, 0.45, tissue)
         sheet.panels([("Patch", tissue), ("Grad-CAM", heat), ("Overlay", both)], _SIDE + MARGIN)
     sheet.colour_bar(VIRIDIS, "Weight")
     sheet.text(" ".join([RESEARCH_NOTICE, *notices]))

@@ -21,7 +21,7 @@ PATCHES = "patches.csv"
 def _patch_rows(result: SlideResult) -> "zip[tuple[list[int], int, list[float], bool]]":
     probabilities, strangeness = result.predictions
     columns = result.coords, result.labels, probabilities.astype(float).round(6), strangeness > 1
-    return zip(*(column.tolist() for column in columns), strict=True)  # type: ignore[return-value]
+    return zip(*(column.tolist() for column in columns), strict=True)
 
 
 def patches_csv(result: SlideResult) -> bytes:
@@ -63,8 +63,8 @@ def qupath_geojson(result: SlideResult) -> bytes:
 
     def add(geometry: object, **properties: object) -> None:
         features.append(
-            json.dumps({"type": "Feature", "geometry": geometry, "properties": properties}, separators=",:")
-        )  # type: ignore[arg-type]
+            json.dumps({"type": "Feature", "geometry": geometry, "properties": properties}, separators=(",", ":"))
+        )
 
     for (x, y), label, probabilities, odd in _patch_rows(result):
         x, y = x - left, y - top

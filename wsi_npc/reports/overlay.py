@@ -7,7 +7,7 @@ import numpy as np
 
 from wsi_npc.geometry import Pixels
 from wsi_npc.inference.slide_result import SlideResult
-from wsi_npc.reports.drawing import INK, MARGIN, VIRIDIS, Sheet, View, font
+from wsi_npc.reports.drawing import INK, MARGIN, VIRIDIS, Sheet, View, blend, font
 from wsi_npc.reports.preview import DROPPED_COLOURS
 from wsi_npc.reports.style import RESEARCH_NOTICE, class_colours, jpeg
 from wsi_npc.reports.summary import dropped_patches
@@ -57,7 +57,7 @@ def _grey(pixels: Pixels) -> Pixels:
 def _class_map(view: View, result: SlideResult) -> Pixels:
     heatmap, picture = result.heatmap, _grey(view.pixels)
     colours = np.array(class_colours(result.card.classes, result.positive), np.uint8)
-    tinted = cv2.addWeighted(view.spread(colours[result.cell_labels], heatmap.box), 0.72, picture, 0.28, 0)
+    tinted = blend(view.spread(colours[result.cell_labels], heatmap.box), 0.72, picture)
     cv2.copyTo(tinted, view.spread(heatmap.covered.astype(np.uint8), heatmap.box), picture)
     rows, columns = np.nonzero(view.spread(heatmap.unfamiliar.astype(np.uint8), heatmap.box))
     stripe = (rows + columns) % 5 < 2

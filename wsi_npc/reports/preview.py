@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import cv2
-import numpy as np
 
 from wsi_npc.cohort.names import id_key
 from wsi_npc.geometry import Integers
-from wsi_npc.reports.drawing import INK, MARGIN, Sheet, View
+from wsi_npc.reports.drawing import INK, MARGIN, Sheet, View, blend
 from wsi_npc.reports.style import Colour, class_colours
 from wsi_npc.tiling.plan import PatchPlan
 
@@ -40,7 +39,7 @@ def preview_png(
     for colour, _, places in groups:
         view.fill(marked, places, extent, colour)
     cv2.polylines(marked, view.squares(coords, extent), True, INK)
-    picture = np.asarray(cv2.addWeighted(marked, 0.55, view.pixels, 0.45, 0))
+    picture = blend(marked, 0.6, view.pixels)
     for outline in outlines:
         view.trace(picture, outline.shape, INK, 4)
         view.trace(picture, outline.shape, colours.get(id_key(outline.name), INK))

@@ -47,7 +47,7 @@ def _suspicious_places(result: SlideResult) -> list[tuple[str, tuple[int, int]]]
         for number, focus in enumerate(result.call.foci[:_REGIONS], 1)
     ]
     rows, columns = np.nonzero(result.heatmap.covered)
-    centres = np.stack(result.heatmap.centre(rows, columns), 1)  # type: ignore[arg-type]
+    centres = result.heatmap.centres(np.stack([columns, rows], 1))
     evidence = result.evidence[rows, columns]
     while len(places) < _REGIONS:
         for _, place in places:

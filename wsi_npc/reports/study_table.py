@@ -44,11 +44,12 @@ def table_cells(rows: Sequence[Row]) -> list[list[str]]:
         return "–" if mean is None else f"{100 * mean:.1f}" + ("" if spread is None else f" ± {100 * spread:.1f}")
 
     header = ["Model", "Split by", "Seeds", *_METRICS.values(), "M parameters", "GMAC", "Training, s"]
-    return [header] + [
-        [row["name"], row["split"], str(row["seeds"]), *(figure(row, metric) for metric in _METRICS)]
-        + [f"{row['parameters'] / 1e6:.2f}", f"{row['gmac']:.3f}", f"{row['training_seconds']:.0f}"]
-        for row in rows
-    ]
+
+    def cells(row: Row) -> list[str]:
+        cost = f"{row['parameters'] / 1e6:.2f}", f"{row['gmac']:.3f}", f"{row['training_seconds']:.0f}"
+        return [row["name"], row["split"], str(row["seeds"]), *(figure(row, metric) for metric in _METRICS), *cost]
+
+    return [header, *map(cells, rows)]
 
 
 def write_study(out: Path, name: str, rows: Sequence[Row], notices: Sequence[str]) -> None:

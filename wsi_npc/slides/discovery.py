@@ -95,7 +95,7 @@ def _dicom_slides(folder: Path) -> dict[Path, SlideFile]:
         except Exception:  # Opening it as a slide of its own will say what is wrong with it.
             series = path.name
         members.setdefault(series, []).append(path)
-    slides = {}
+    slides: dict[Path, SlideFile] = {}
     for files in members.values():
         name = folder.resolve().name if 1 < len(files) == len(slide_files) else files[0].stem
         slides |= dict.fromkeys(files, SlideFile(name, files[0], tuple(files)))

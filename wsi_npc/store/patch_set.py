@@ -6,6 +6,7 @@ import numpy as np
 
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Integers, Pixels
+from wsi_npc.store.slide import StoredSlide
 from wsi_npc.store.store import Store
 from wsi_npc.tiling.resize import resize_into
 
@@ -21,7 +22,7 @@ class PatchSet:
     def __init__(self, store: Store, members: Members | None = None, classes: Sequence[str] | None = None) -> None:
         self.classes = list(store.classes if classes is None else classes)
         self.size = store.scale.patch_size
-        self.slides = []
+        self.slides: list[StoredSlide] = []
         columns = [np.empty((3, 0), np.int64)]
         for name, chosen in sorted((dict.fromkeys(store.slides) if members is None else members).items()):
             slide = store.slides[name]

@@ -25,10 +25,7 @@ class Grid:
 
     def coords(self, places: Integers) -> Integers:
         """Rows of (column, row) to rows of (x, y)."""
-        return places * self.stride + np.array([self.x, self.y])
-
-    def places(self, coords: Integers) -> Integers:
-        return (coords - np.array([self.x, self.y])) // self.stride
+        return np.array([self.x, self.y], np.int64) + places * self.stride
 
 
 def downsample_for(scale: Scale, slide_mpp: float, slide_objective: float | None) -> float:

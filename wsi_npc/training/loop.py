@@ -38,7 +38,7 @@ _WARMUP_SHARE, _DECAY_SHARE = 0.05, 0.6
 def has_bf16(device: str) -> bool:
     if device == "cpu":
         return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
-    return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cuda.is_bf16_supported(including_emulation=False))
 
 
 def rate_factor(recipe: Recipe, epoch: int, progress: float) -> float:

@@ -18,7 +18,7 @@ Strength = Annotated[float, Field(ge=0, le=2)]
 
 class Augmentation(Strict):
     flips: Literal["none", "horizontal", "all"] = "none"
-    rotation: float = Field(0, ge=0, le=180)
+    rotation: float = Field(default=0, ge=0, le=180)
     shift: Share = 0
     zoom: Share = 0
     stain: Strength = 0
@@ -30,18 +30,18 @@ class Augmentation(Strict):
 class Recipe(Strict):
     """The keys are described in docs/training.md."""
 
-    model: Names = Field(["dsr-vgg"], min_length=1, max_length=2)
+    model: Names = Field(default=["dsr-vgg"], min_length=1, max_length=2)
     pretrained: bool = True
-    weights: Names = []
+    weights: Names = Field(default_factory=list)
     frozen: bool = False
-    hidden: int = Field(0, ge=0, le=16_384)
-    dropout: float = Field(0.2, ge=0, lt=1)
-    input_size: int | None = Field(None, ge=16, le=1024)
+    hidden: int = Field(default=0, ge=0, le=16_384)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
+    input_size: int | None = Field(default=None, ge=16, le=1024)
 
-    epochs: int = Field(20, ge=1, le=100_000)
-    batch_size: int = Field(32, ge=2, le=65_536)
-    learning_rate: float = Field(3e-4, gt=0)
-    weight_decay: float = Field(1e-4, ge=0)
+    epochs: int = Field(default=20, ge=1, le=100_000)
+    batch_size: int = Field(default=32, ge=2, le=65_536)
+    learning_rate: float = Field(default=3e-4, gt=0)
+    weight_decay: float = Field(default=1e-4, ge=0)
     schedule: Literal["cosine", "warmup-linear"] = "cosine"
     label_smoothing: Share = 0
     small_crop_share: Share = 0

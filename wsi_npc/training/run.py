@@ -36,7 +36,7 @@ def train_model(
     torch.backends.cudnn.deterministic = True
     torch.manual_seed(seed)
     size = recipe.input_size or train.size
-    files = [Path(file) for file in recipe.weights] or [None] * len(recipe.model)
+    files = [Path(file) if file else None for file in recipe.weights or [""] * len(recipe.model)]
     backbones = [
         build_backbone(name, size, pretrained=recipe.pretrained, weights=file)
         for name, file in zip(recipe.model, files, strict=True)

@@ -37,6 +37,7 @@ def demo(folder: StrPath = DEMO) -> Path:
         if subprocess.run([sys.executable, "-P", "-m", "wsi_npc", *command.split()], cwd=folder).returncode:
             raise WsiNpcError(f"The demo stopped at `wsi-npc {command}`, for the reason above.")
     print(
-        f"\n# The slides are synthetic, so these scores say nothing about real tissue. To look at them, in {folder}:\n$ wsi-npc view"
+        "\n# The slides are synthetic, so these scores say nothing about real tissue. To look at them:"
+        f"\n$ wsi-npc view {shlex.quote(str(folder.resolve() / 'results'))}"
     )
     return folder / "results"

@@ -39,7 +39,7 @@ def explain(
     mpp: float | None = None,
     slide_mpp: float | None = None,
 ) -> Path:
-    """Draw Grad-CAM for a store's patches, given as (slide ID, number), or for the patch of a slide with its corner `at`.
+    """Draw Grad-CAM for a store's patches, given as (slide ID, number), or a slide's patch with its corner `at`.
 
     Each map is for the predicted class unless `target` names another.
     """

@@ -72,7 +72,8 @@ def run_study(
 ) -> StudyReport:
     """Run a study file or a shipped study, skipping finished runs. `changes` applies to every recipe."""
     path = find_yaml(study, "pipelines", "study")
-    plan = read_study(path, dict(store=store, slides=slides, manifest=manifest, annotations=annotations, seeds=seeds))
+    inputs = {"store": store, "slides": slides, "manifest": manifest, "annotations": annotations, "seeds": seeds}
+    plan = read_study(path, inputs)
     root, recipes = Path(out or Path("studies", path.stem)).resolve(), plan.recipes(path.parent, changes or {})
     if unknown := set(only) - set(recipes):
         raise InputError(f"--only {listing(unknown)} is none of the study's models: {listing(recipes, 40)}.")

@@ -25,8 +25,8 @@ class SplitPlan(Strict):
 
 class ModelPlan(Strict):
     recipe: str = "default"
-    set: dict[str, Any] = {}
-    each: list[str] = []
+    set: dict[str, Any] = Field(default_factory=dict)
+    each: list[str] = Field(default_factory=list)
 
 
 class Study(Strict):
@@ -36,8 +36,8 @@ class Study(Strict):
     slides: Path | None = None
     manifest: Path | None = None
     annotations: Path | None = None
-    splits: list[SplitPlan] = Field([SplitPlan()], min_length=1)
-    seeds: list[Annotated[int, Field(ge=0)]] = Field([42], min_length=1)
+    splits: list[SplitPlan] = Field(default=[SplitPlan()], min_length=1)
+    seeds: list[Annotated[int, Field(ge=0)]] = Field(default=[42], min_length=1)
     models: dict[str, ModelPlan] = Field(min_length=1)
 
     def recipes(self, beside: Path, changes: Mapping[str, Any]) -> dict[str, Recipe]:

@@ -158,7 +158,11 @@ class TileJob:
                 folder / "patches", chain.from_iterable(chunks), plan.patch_size, compression
             )
             kept = stream.kept
-            columns = {"coords": plan.coords[kept], "tissue": plan.tissue[kept], "blur": stream.blur[kept]}
+            columns: dict[str, Any] = {
+                "coords": plan.coords[kept],
+                "tissue": plan.tissue[kept],
+                "blur": stream.blur[kept],
+            }
             for name, values in (columns | {"unread": stream.unread, "blurred": stream.blurred}).items():
                 arrays.write_array(folder / name, values)
             attributes |= record_attributes(record) | identity | self._label_and_draw(plan, outlines, folder)

@@ -1,0 +1,125 @@
+import logging
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import shapely
+from helpers import SCALE, SHARED, make_slide, needs_shared
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import wsi_npc
+from wsi_npc import InputError, Labelling, Scale, Selection, Store
+from wsi_npc.geometry import Box, Canvas
+from wsi_npc.synthetic.tissue import Specimen
+from wsi_npc.tiling.grid import lay_grid
+from wsi_npc.tiling.tissue import find_tissue
+
+PENS = {
+    "green": (40, 140, 90),
+    "pale green": (150, 215, 170),
+    "blue": (30, 60, 160),
+    "royal": (35, 35, 190),
+    "black": (30, 28, 34),
+}
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    corner=st.integers(0, 200_000),
+    side=st.integers(1, 60_000),
+    margin=st.integers(0, 3000),
+    downsample=st.floats(0.5, 12),
+    overlap=st.floats(0, 0.9),
+)
+def test_the_grid_has_the_right_scale_and_covers_the_bounds(corner, side, margin, downsample, overlap):
+    whole = corner + side + margin
+    grid = lay_grid(Canvas(whole, whole, Box(corner, corner, side, side)), 224, downsample, overlap)
+    assert grid.extent == pytest.approx(224 * downsample, rel=0.005)
+    assert grid.stride / grid.extent == pytest.approx(1 - overlap, abs=0.005)
+    assert 0 <= grid.x - corner <= downsample * 1.02
+    end = grid.x + (grid.columns - 1) * grid.stride + grid.extent
+    assert not grid.columns or (end <= whole and (end >= corner + side or end + grid.stride > whole))
+
+
+@pytest.mark.parametrize("glass", [(243, 243, 243), (255, 255, 255), (228, 222, 226)])
+def test_pale_tissue_stays_and_ink_padding_and_edges_go(glass):
+    colours = {"pale": (232, 212, 228), "dark": (60, 30, 110), "padding": (0, 0, 0), "edge": (140, 138, 141)} | PENS
+    picture = np.full((60, 60 * len(colours), 3), glass, np.uint8)
+    for number, colour in enumerate(colours.values()):
+        picture[15:45, 60 * number + 15 : 60 * number + 45] = np.minimum(255, np.array(colour) * glass / 243)
+    tissue = find_tissue(cv2.GaussianBlur(picture, (3, 3), 0)).tissue
+    shares = {name: tissue[:, 60 * n : 60 * n + 60].sum() / 900 for n, name in enumerate(colours)}
+    assert {name for name, share in shares.items() if share > 0.02} == {"pale", "dark"}
+    assert all(0.85 < shares[name] < 1.2 for name in ("pale", "dark"))
+
+
+@needs_shared
+def test_real_tissue_is_never_ink():
+    for name in ("01_TUMOR", "02_STROMA", "04_LYMPHO", "05_DEBRIS", "08_EMPTY"):
+        files = sorted((SHARED / "kather2016" / name).iterdir())[:300]
+        cells = np.vstack(
+            [cv2.resize(cv2.imread(f, cv2.IMREAD_COLOR_RGB), (10, 10), interpolation=cv2.INTER_AREA) for f in files]
+        )
+        masks = find_tissue(np.pad(cells, ((0, 0), (0, 20), (0, 0)), constant_values=243))
+        assert not masks.ink.any()
+        assert masks.tissue[:, :10].mean() == pytest.approx(name != "08_EMPTY", abs=0.03)
+
+
+def test_blur_is_scored_and_can_be_dropped(specimen):
+    pixels = specimen.pixels.copy()
+    pixels[:, 896:] = cv2.GaussianBlur(pixels, (0, 0), 5)[:, 896:]
+    make_slide("a.svs", Specimen(pixels))
+    wsi_npc.tile("a.svs", selection=Selection(min_tissue=0.9, max_blur=0.85))
+    slide = Store("patches.zarr").slides["a"]
+    assert slide.array("coords")[:, 0].max() < 896 <= slide.array("blurred")[:, 0].min()
+    assert slide.array("tissue").min() >= 0.9 and Path("patches-previews/a.png").exists()
+
+
+def test_scale_rules(specimen, caplog):
+    make_slide("a.svs", specimen, mpp=0.2, objective=40)
+    wsi_npc.tile("a.svs", "paper.zarr", scale=Scale(objective=20))
+    assert Store("paper.zarr").slides["a"].attributes["extent"] == 448
+    assert Store("paper.zarr").slides["a"].attributes["mpp"] == pytest.approx(0.4)
+    make_slide("coarse.svs", specimen, mpp=1.0)
+    with caplog.at_level(logging.WARNING):
+        wsi_npc.tile("coarse.svs")
+    assert "enlarged 2.00 times" in caplog.text
+
+
+def test_outlines_label_the_patches_under_them(specimen):
+    scan = make_slide("a.mrxs", specimen, annotations=Path("outlines"))
+    wsi_npc.tile("a.mrxs", scale=SCALE, annotations="outlines", labelling=Labelling(annotated_only=True))
+    slide = Store("patches.zarr").slides["a"]
+    assert len(slide) > 100 and slide.labels.min() == 0
+    for (x, y), label in zip(slide.array("coords"), slide.labels, strict=True):
+        assert (
+            dict(scan.regions())[slide.classes[label]].intersection(shapely.box(x, y, x + 128, y + 128)).area
+            >= 128**2 / 2 - 1
+        )
+    report = wsi_npc.tile("a.mrxs", "wrong.zarr", annotations="outlines", labelling=Labelling(frame="canvas"))
+    assert "--annotation-frame" in report.failed["a"]
+
+
+def test_new_annotations_and_manifests_do_not_cut_pixels_again(specimen):
+    make_slide("a.svs", specimen, annotations=Path("outlines"))
+    wsi_npc.tile("a.svs")
+    shard = Path("patches.zarr/a/patches/c.0.0.0.0").stat()
+    Path("cohort.csv").write_text("slide,patient,diagnosis\na,007,NPC\n")
+    wsi_npc.tile("a.svs", manifest="cohort.csv")
+    assert (Store("patches.zarr").slides["a"].labels == -1).all()
+    wsi_npc.tile("a.svs", annotations="outlines")
+    wsi_npc.tile("a.svs", annotations="outlines", labelling=Labelling(class_map={"npc": "Tumour", "LHP": None}))
+    assert wsi_npc.tile("a.svs").skipped == ["a"]
+    slide = Store("patches.zarr").slides["a"]
+    assert (slide.record.patient_id, slide.classes, set(slide.labels)) == (
+        "007",
+        ["NORMAL", "NPI", "Tumour"],
+        {-1, 0, 1, 2},
+    )
+    after = Path("patches.zarr/a/patches/c.0.0.0.0").stat()
+    assert (after.st_ino, after.st_mtime_ns) == (shard.st_ino, shard.st_mtime_ns)
+    Path("cohort.csv").write_text("slide,patient\nb,007\n")
+    with pytest.raises(InputError, match="no patient for a"):
+        wsi_npc.tile("a.svs", manifest="cohort.csv")
