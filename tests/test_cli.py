@@ -76,7 +76,7 @@ def test_cpu_commands_load_neither_torch_nor_telemetry(cohort):
         ("python_api", "classified: ['s"),
         ("torch_dataset", "(8, 64, 64, 3)"),
         ("dask_array", "64, 64, 3) with"),
-        ("own_model", "5924 parameters"),
+        ("own_model", "6084 parameters"),
     ],
 )
 def test_examples(cohort, name, expected):

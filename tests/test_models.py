@@ -98,13 +98,13 @@ def test_weights_come_from_a_file_or_folder_and_are_never_random():
     safetensors.torch.save_file(source.state_dict(), "hub/model.safetensors")
     write_json(
         Path("hub/config.json"),
-        {"architecture": "test_resnet", "pretrained_cfg": {"mean": [0.1] * 3, "std": [0.2] * 3}},
+        {"architecture": "test_resnet", "pretrained_cfg": {"classifier": "fc", "mean": [0.1] * 3, "std": [0.2] * 3}},
     )
     from_file = build_backbone("test_resnet", 64, pretrained=True, weights=Path("hub/model.safetensors"))
     from_folder = build_backbone("local-dir:hub", 64, pretrained=True)
-    assert torch.equal(from_file.network.conv1.weight, source.conv1.weight)
+    assert torch.equal(from_file.network.layer1[0].conv1.weight, source.layer1[0].conv1.weight)
     assert torch.equal(
-        from_folder.network.conv1.weight, source.conv1.weight
+        from_folder.network.layer1[0].conv1.weight, source.layer1[0].conv1.weight
     ) and from_folder.mean.max() == pytest.approx(0.1)
     with pytest.raises(InputError, match="pretrained weights"):
         build_backbone("test_efficientnet", 64, pretrained=True, weights=Path("hub/model.safetensors"))

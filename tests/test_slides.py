@@ -181,7 +181,7 @@ def sound_mrxs(tmp_path_factory, specimen):
         ("Index.dat", "/etc/passwd", "inside the slide's folder"),
         ("Data0001.dat", r"..\x.dat", "inside the slide's folder"),
         ("IMAGENUMBER_X = ", "IMAGENUMBER_X = 99999999", "IMAGENUMBER_X"),
-        ("FILE_COUNT = 2", "FILE_COUNT = 2000000000", "FILE_COUNT"),
+        ("FILE_COUNT = 8", "FILE_COUNT = 2000000000", "FILE_COUNT"),
         ("DIGITIZER_WIDTH = 340", "DIGITIZER_WIDTH = nan", "DIGITIZER_WIDTH"),
     ],
 )
@@ -209,7 +209,7 @@ def test_index_cycles_and_absurd_counts_are_refused(sound_mrxs, count, cycle, ca
     max_examples=300, deadline=None, derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture]
 )
 @given(
-    name=st.sampled_from(["Index.dat", "Slidedat.ini", "Data0001.dat"]),
+    name=st.sampled_from(["Index.dat", "Slidedat.ini", "Data0007.dat"]),
     edits=st.lists(
         st.tuples(
             st.floats(0, 1),
@@ -262,6 +262,9 @@ def test_a_corrupt_tile_costs_only_the_patches_that_touch_it(specimen, reader, m
 def test_tissue_in_a_truncated_data_file_is_unread_not_glass(specimen):
     make_slide("a.mrxs", specimen)
     wsi_npc.tile("a.mrxs", "whole.zarr")
+    for coarse in (1, 2, 3, 5, 6):
+        os.truncate(f"a/Data000{coarse}.dat", 100)
+    assert wsi_npc.tile("a.mrxs", "coarse.zarr").exit_status == 0
     os.truncate("a/Data0000.dat", Path("a/Data0000.dat").stat().st_size // 2)
     assert "cut short" in wsi_npc.tile("a.mrxs").failed["a"]
     whole, damaged = Store("whole.zarr").slides["a"], Store("patches.zarr").slides["a"]

@@ -64,7 +64,7 @@ def test_real_tissue_is_never_ink():
         )
         masks = find_tissue(np.pad(cells, ((0, 0), (0, 20), (0, 0)), constant_values=243))
         assert not masks.ink.any()
-        assert masks.tissue[:, :10].mean() == pytest.approx(name != "08_EMPTY", abs=0.03)
+        assert masks.tissue[:, :10].mean() == pytest.approx(float(name != "08_EMPTY"), abs=0.03)
 
 
 def test_blur_is_scored_and_can_be_dropped(specimen):

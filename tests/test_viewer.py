@@ -82,7 +82,7 @@ def test_open_zoom_and_step_to_a_focus(viewer, page, results):
     assert tissue.mean() > 0.1 and (tissue & heat).sum() / (tissue | heat).sum() > 0.85
 
     bar = page.locator(".scale-bar").inner_text()
-    page.locator(".leaflet-control-zoom-in").click()
+    page.locator(".leaflet-control-zoom-in").click(modifiers=["Shift"])  # three levels
     expect(page.locator(".scale-bar")).not_to_have_text(bar)
     page.wait_for_selector(".leaflet-zoom-anim", state="detached")
     page.keyboard.press("n")

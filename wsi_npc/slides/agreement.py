@@ -12,26 +12,38 @@ _PROBES, _SIDE = 4, 192
 _ROUNDING_LEVELS = 1.0
 
 
-def _smooth(pixels: Pixels) -> np.ndarray:
+def _smooth(pixels: Pixels, side: int) -> np.ndarray:
     """OpenSlide blurs tiles at fractional positions, so sharpness must not count."""
-    return cv2.GaussianBlur(pixels.astype(np.float32), (0, 0), 1.5)
+    scaled = cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA)
+    return cv2.GaussianBlur(scaled.astype(np.float32), (0, 0), 1.5)
+
+
+def _read(plane: Plane, x: int, y: int, side: int) -> Pixels | None:
+    try:
+        return plane.read(x, y, side, side)
+    except UnreadableRegionError:
+        return None
 
 
 def agrees(direct: Mosaic, reference: Plane, reduction: int) -> bool:
-    """Whether tissue regions differ from OpenSlide's by less than they would by moving one pixel."""
-    compared, side = 0, _SIDE // max(1, reduction // 2)
-    for x, y in direct.busy_corners(_PROBES):
+    """Whether tissue regions differ from OpenSlide's by less than they would by moving one pixel.
+
+    Where a region is damaged, another is tried in its place.
+    """
+    corners, side, compared = direct.busy_corners(_PROBES**2), _SIDE // max(1, reduction // 2), 0
+    one_sided = False
+    for x, y in (corner for start in range(_PROBES) for corner in corners[start::_PROBES]):
         x, y = max(0, x - side // 2), max(0, y - side // 2)
-        try:
-            theirs = reference.read(x * reduction, y * reduction, side * reduction, side * reduction)
-        except UnreadableRegionError:
+        ours, theirs = _read(direct, x, y, side), _read(reference, x * reduction, y * reduction, side * reduction)
+        if theirs is None:
+            one_sided |= ours is not None
             continue
-        try:
-            ours = _smooth(direct.read(x, y, side, side))
-        except UnreadableRegionError:
+        if ours is None or not _alike(_smooth(ours, side), _smooth(theirs, side)):
             return False
-        expected = _smooth(np.asarray(cv2.resize(theirs, (side, side), interpolation=cv2.INTER_AREA)))
-        if abs(ours - expected).mean() > abs(ours[1:, 1:] - ours[:-1, :-1]).mean() * 0.8 + _ROUNDING_LEVELS:
-            return False
-        compared += 1
-    return compared > 0
+        if (compared := compared + 1) == _PROBES:
+            break
+    return compared > 0 or (bool(corners) and not one_sided)
+
+
+def _alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    return bool(abs(ours - theirs).mean() <= abs(ours[1:, 1:] - ours[:-1, :-1]).mean() * 0.8 + _ROUNDING_LEVELS)

@@ -46,6 +46,12 @@ class MrxsLayout:
         self._positions = self._recorded_positions(ini, index)
         if any(path.exists() and not path.is_file() for path in self._paths):
             raise damaged("one of its data files is not a regular file")
+        sizes = np.array([path.stat().st_size if path.exists() else 0 for path in self._paths])
+        whole = [(level.images[:, 1:3].sum(1) <= sizes[level.images[:, 3]]).all() for level in self._levels]
+        if not any(whole):
+            raise damaged("its data files are missing or cut short at every zoom level")
+        self.level_count = len(whole)
+        self.whole_levels = len(whole) - whole[::-1].index(True)  # up to the coarsest level that is all there
 
     def _level(self, ini: Ini, number: int, images: Integers) -> _Level:
         section = ini.text("HIERARCHICAL", f"HIER_0_VAL_{number}_SECTION")

@@ -1,5 +1,6 @@
 """An MRXS slide's folder, Slidedat.ini and index. Nothing in them is trusted."""
 
+import re
 import struct
 import zlib
 from pathlib import Path, PureWindowsPath
@@ -28,6 +29,21 @@ def data_folder(path: Path) -> Path:
         f"{path.name} is only a preview, and its data folder {path.with_suffix('')} is missing. "
         "Copy the folder with the file, and keep their names the same."
     )
+
+
+def stand_in(folder: Path, scratch: Path, levels: int) -> Path:
+    """Link a slide into `scratch` in a form that OpenSlide opens.
+
+    It needs a lower-case extension, the folder right beside the file, and every byte of the coarsest level.
+    """
+    (scratch / "slide").mkdir()
+    for file in folder.iterdir():
+        if file.name != "Slidedat.ini":
+            (scratch / "slide" / file.name).symlink_to(file.resolve())
+    ini = re.sub(rb"(?m)^HIER_0_COUNT\s*=.*$", b"HIER_0_COUNT = %d" % levels, (folder / "Slidedat.ini").read_bytes())
+    (scratch / "slide" / "Slidedat.ini").write_bytes(ini)
+    (scratch / "slide.mrxs").touch()
+    return scratch / "slide.mrxs"
 
 
 def _read_file(path: Path, largest: int) -> bytes:

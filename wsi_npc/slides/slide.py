@@ -16,7 +16,7 @@ from wsi_npc.settings import MPP_RANGE
 from wsi_npc.slides.agreement import agrees
 from wsi_npc.slides.mosaic import Mosaic
 from wsi_npc.slides.mrxs import MrxsLayout
-from wsi_npc.slides.mrxs_files import data_folder
+from wsi_npc.slides.mrxs_files import data_folder, stand_in
 from wsi_npc.slides.openslide_reader import OpenSlideReader
 from wsi_npc.slides.planes import Colour, Description, Plane, UnknownLayoutError
 
@@ -62,17 +62,15 @@ class Slide:
 
     def _open_mrxs(self) -> None:
         folder, path = data_folder(self.path), self.path
-        self._direct = MrxsLayout(folder)
-        if path != folder.with_name(f"{folder.name}.mrxs"):
-            # OpenSlide needs a lower-case extension and the folder right beside the file.
-            path = Path(self._resources.enter_context(tempfile.TemporaryDirectory()), "slide.mrxs")
-            path.touch()
-            path.with_suffix("").symlink_to(folder.resolve(), target_is_directory=True)
+        self._direct = layout = MrxsLayout(folder)
+        if path != folder.with_name(f"{folder.name}.mrxs") or layout.whole_levels < layout.level_count:
+            scratch = Path(self._resources.enter_context(tempfile.TemporaryDirectory()))
+            path = stand_in(folder, scratch, layout.whole_levels)
         try:
             self._reference = OpenSlideReader(path)
         except openslide.OpenSlideError as error:
             raise SlideError(
-                f"OpenSlide cannot read this MRXS slide ({error}). Export it again with JPEG tiles."
+                f"OpenSlide cannot read this MRXS slide ({error}). Copy it, or export it with JPEG tiles."
             ) from error
         self.description = self._reference.description
 

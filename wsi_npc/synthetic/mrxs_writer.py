@@ -39,7 +39,7 @@ def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
     scanned = ((positions + field > scan.origin) & (positions < scan.end)).all(-1)
     for place in style.missing:
         scanned[place] = False
-    data, levels = bytearray(), [list[bytes]() for _ in range(_LEVELS)]
+    data, levels = [bytearray() for _ in range(_LEVELS)], [list[bytes]() for _ in range(_LEVELS)]
 
     def store(level: int, x: int, y: int) -> Pixels | None:
         span, (row, down_in_field), (column, across_in_field) = (
@@ -59,8 +59,8 @@ def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
                     packed[i, :, j] = part
             image = resized(packed.reshape(2 * _HEIGHT, -1, 3), _WIDTH, _HEIGHT)
         jpeg = simplejpeg.encode_jpeg(image, 85, colorsubsampling="422")
-        levels[level].append(struct.pack("<4i", y * across * style.divisions + x, len(data), len(jpeg), 0))
-        data.extend(jpeg)
+        levels[level].append(struct.pack("<4i", y * across * style.divisions + x, len(data[level]), len(jpeg), level))
+        data[level].extend(jpeg)
         return image
 
     for y in range(0, down * style.divisions, 1 << _LEVELS - 1):
@@ -69,10 +69,10 @@ def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
     buffer = _position_buffer(positions >> style.dropped_levels, scanned.ravel().tolist(), style)
     folder = path.with_suffix("")
     folder.mkdir(exist_ok=True)
-    (folder / "Data0000.dat").write_bytes(data)
-    (folder / "Data0001.dat").write_bytes(buffer)
+    for number, content in enumerate([*data, buffer]):
+        (folder / f"Data{number:04}.dat").write_bytes(content)
     (folder / "Index.dat").write_bytes(
-        _index([*levels[style.dropped_levels :], [struct.pack("<5i", 0, 0, 0, len(buffer), 1)]])
+        _index([*levels[style.dropped_levels :], [struct.pack("<5i", 0, 0, 0, len(buffer), _LEVELS)]])
     )
     (folder / "Slidedat.ini").write_text(_ini(scan, style, across, down), "utf-8-sig")
     path.write_bytes(simplejpeg.encode_jpeg(resized(scan.specimen.pixels, 256, 256)))
@@ -118,7 +118,7 @@ def _ini(scan: Scan, style: MrxsStyle, across: int, down: int) -> str:
         "HIERARCHICAL": {"INDEXFILE": "Index.dat", "HIER_COUNT": 1, "HIER_0_NAME": "Slide zoom level"}
         | {"HIER_0_COUNT": len(levels), **{f"HIER_0_VAL_{n}_SECTION": f"LEVEL_{k}" for n, k in enumerate(levels)}}
         | {"NONHIER_COUNT": 1, "NONHIER_0_NAME": layer, "NONHIER_0_COUNT": 1, "NONHIER_0_VAL_0": "default"},
-        "DATAFILE": {"FILE_COUNT": 2, "FILE_0": "Data0000.dat", "FILE_1": "Data0001.dat"},
+        "DATAFILE": {"FILE_COUNT": _LEVELS + 1, **{f"FILE_{n}": f"Data{n:04}.dat" for n in range(_LEVELS + 1)}},
     }
     for level in levels:
         sections[f"LEVEL_{level}"] = {

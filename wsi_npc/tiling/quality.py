@@ -16,8 +16,8 @@ def blur_score(patch: Pixels) -> float:
     rows, last = patch[step // 2 :: step], len(patch) - _FAR
 
     def change(gap: int) -> float:
-        across = cv2.norm(rows[:, gap : last + gap], rows[:, :last], cv2.NORM_L1)
-        return (across + cv2.norm(patch[gap : last + gap : step], patch[:last:step], cv2.NORM_L1)) / gap
+        across = cv2.norm(rows[:, gap : last + gap], rows[:, :last], cv2.NORM_L2)
+        return (across + cv2.norm(patch[gap : last + gap : step], patch[:last:step], cv2.NORM_L2)) / gap
 
     near = change(_NEAR)
     return min(1.0, change(_FAR) / near) if near else 1.0

@@ -105,7 +105,7 @@ def _run_locally(
 
     try:
         # Dask starts with the last key.
-        graph = {("job", -number): (partial(run, name),) for number, name in enumerate(jobs)}
+        graph = {f"job-{len(jobs) - number:09}": (partial(run, name),) for number, name in enumerate(jobs)}
         dask.threaded.get(graph, list(graph), num_workers=workers)
     finally:
         stopped.set()

@@ -8,9 +8,6 @@ document.addEventListener("keydown", (event) => {
   if (!event.ctrlKey && !event.metaKey && !event.altKey) keys[event.key.toLowerCase()]?.();
 });
 
-const data = document.getElementById("slide");
-if (data) showSlide(JSON.parse(data.textContent));
-
 async function showSlide(slide) {
   // At zoom `fullZoom`, one map pixel is one level-0 pixel.
   const map = L.map("map", { crs: L.CRS.Simple, maxZoom: slide.fullZoom + 1, attributionControl: false });
@@ -140,3 +137,6 @@ function addScaleBar(map, slide) {
   map.on("zoomend", update);
   update();
 }
+
+const data = document.getElementById("slide");
+if (data) showSlide(JSON.parse(data.textContent));
