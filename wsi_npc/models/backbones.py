@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from wsi_npc.errors import InputError
 from wsi_npc.models.dsr_vgg import SMALLEST_INPUT, DsrVggEncoder
+from wsi_npc.models.nasnet import NasNetMobile
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 DSR_VGG_VARIANTS: dict[str, dict[str, bool]] = {
@@ -27,7 +28,7 @@ TIMM_NAMES = {
     "inception-v3": "inception_v3.tv_in1k",
     "xception": "legacy_xception.tf_in1k",
 }
-SHUFFLENET = "shufflenet-v2"
+SHUFFLENET, NASNET = "shufflenet-v2", "nasnet-mobile"
 
 
 class Backbone(nn.Module):
@@ -66,6 +67,8 @@ def build_backbone(
     try:
         if name == SHUFFLENET:
             return _shufflenet(pretrained, weights)
+        if name == NASNET:
+            return Backbone(NasNetMobile(size, pretrained, weights), NasNetMobile.width, (0.5,) * 3, (0.5,) * 3)
         return _timm_backbone(TIMM_NAMES.get(name, name), size, pretrained, weights, hub_config)
     except InputError:
         raise
@@ -107,7 +110,7 @@ def _timm_backbone(
     if hub_config is not None:
         name, options = hub_config["architecture"], options | hub_config["arguments"]
     if not timm.is_model(name):
-        known = ", ".join([*DSR_VGG_VARIANTS, SHUFFLENET, *TIMM_NAMES])
+        known = ", ".join([*DSR_VGG_VARIANTS, SHUFFLENET, NASNET, *TIMM_NAMES])
         raise InputError(f"Unknown model {name!r}. Use one of {known}, a timm name or hf-hub:OWNER/NAME.")
     if weights is not None:
         options["pretrained_cfg_overlay"] = {"file": str(weights), "source": ""}

@@ -1,9 +1,12 @@
 """The one model definition: backbones, their concatenated features, and a head."""
 
+import contextlib
 import io
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import safetensors.torch
 import torch
@@ -67,21 +70,18 @@ def export_weights(model: Classifier) -> bytes:
 
 def export_onnx(model: Classifier, size: int) -> bytes:
     """A graph for one patch at a time, which is the fastest batch size on a CPU."""
-    graph = io.BytesIO()
     example = (torch.zeros(1, size, size, 3, dtype=torch.uint8),)
-    with warnings.catch_warnings():
+    options: dict[str, Any] = {"input_names": ["patches"], "output_names": ["logits", "features"], "opset_version": 18}
+    # Where the tracing exporter fails, its log would print the whole graph.
+    with warnings.catch_warnings(), mock.patch.object(torch._C, "_jit_onnx_log"):
         warnings.simplefilter("ignore")
+        # The tracing exporter takes a fraction of a second where the newer one takes ten, but knows fewer operations.
+        with contextlib.suppress(RuntimeError):
+            graph: Any = io.BytesIO()
+            torch.onnx.export(model.eval(), example, graph, dynamo=False, **options)
+            return bytes(graph.getvalue())
         try:
-            # The tracing exporter takes a fraction of a second where the newer one takes ten or more.
-            torch.onnx.export(
-                model.eval(),
-                example,
-                graph,  # type: ignore[arg-type]
-                input_names=["patches"],
-                output_names=["logits", "features"],
-                opset_version=18,
-                dynamo=False,
-            )
+            program: Any = torch.onnx.export(model.eval(), example, dynamo=True, verbose=False, **options)
         except RuntimeError as error:
-            raise InputError(f"This model cannot be exported to ONNX ({str(error)[:200]}). Choose another.") from error
-    return graph.getvalue()
+            raise InputError("This model cannot be exported to ONNX, which a CPU runs. Choose another.") from error
+    return bytes(program.model_proto.SerializeToString())

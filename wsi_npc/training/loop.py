@@ -18,6 +18,7 @@ from wsi_npc.geometry import Floats, Integers, Mask
 from wsi_npc.inference.decision import probabilities_of
 from wsi_npc.inference.torch_runtime import TorchRuntime, to_device
 from wsi_npc.machine import threaded_map
+from wsi_npc.models.backbones import DSR_VGG_VARIANTS
 from wsi_npc.models.card import Calibration
 from wsi_npc.models.classifier import Classifier, as_images
 from wsi_npc.models.dsr_vgg import SMALLEST_INPUT
@@ -27,6 +28,7 @@ from wsi_npc.training.augmentation import augment
 from wsi_npc.training.features import FeatureCache, stream_outputs
 from wsi_npc.training.recipe import Augmentation, Recipe
 from wsi_npc.training.sampling import Pool, spread_sample
+from wsi_npc.training.style_mixing import style_mixing
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +51,8 @@ def rate_factor(recipe: Recipe, epoch: int, progress: float) -> float:
 
 
 def crop_size(recipe: Recipe, size: int, progress: float) -> int:
-    """Early steps see small crops, which cost less; the last ones see all that the network's pooling keeps."""
-    if not recipe.small_crop_share or size < 2 * SMALLEST_INPUT:
+    """Early steps see small crops, which cost less; the last ones see all that DSR-VGG's pooling keeps."""
+    if not recipe.small_crop_share or size < 2 * SMALLEST_INPUT or not set(recipe.model) <= set(DSR_VGG_VARIANTS):
         return size
     whole = size // SMALLEST_INPUT * SMALLEST_INPUT
     return whole // 2 if progress < recipe.small_crop_share else whole
@@ -61,7 +63,7 @@ class Trainer:
         self, model: Classifier, recipe: Recipe, train: PatchSet, val: PatchSet, seed: int, device: str, cache: Path
     ) -> None:
         self.model, self.recipe, self.train, self.val, self.seed, self.device = model, recipe, train, val, seed, device
-        self.size = recipe.input_size or train.size
+        self.size = recipe.size_for(train.size)
         self.runtime = TorchRuntime(model, device)
         self.pool = Pool.build(train.labels, train.slide_index, recipe, np.random.default_rng(seed))
         self.augmented: Mask = self.pool.grown | (not recipe.augment_only_grown)
@@ -88,7 +90,9 @@ class Trainer:
         epochs = self.recipe.epochs
         with task("Training", (epochs - len(curve)) * len(self.pool.patches)) as advance:
             for epoch in range(len(curve), epochs):
-                figures = self._epoch(epoch, advance) | self._validate()
+                with style_mixing(self.trainable, self.recipe.style_mixing):
+                    figures = self._epoch(epoch, advance)
+                figures |= self._validate()
                 curve.append({"epoch": epoch + 1} | figures)
                 saved = io.BytesIO()
                 state = {"model": self.trainable.state_dict(), "optimiser": self.optimiser.state_dict(), "curve": curve}

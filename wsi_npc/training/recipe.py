@@ -11,6 +11,8 @@ from wsi_npc.errors import InputError
 from wsi_npc.models.card import Strict, explain_invalid
 from wsi_npc.settings import StrPath
 
+_LARGEST_OWN_SIZE = 512
+
 Names = Annotated[list[str], BeforeValidator(lambda value: value.split("+") if isinstance(value, str) else value)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Strength = Annotated[float, Field(ge=0, le=2)]
@@ -45,6 +47,7 @@ class Recipe(Strict):
     schedule: Literal["cosine", "warmup-linear"] = "cosine"
     label_smoothing: Share = 0
     small_crop_share: Share = 0
+    style_mixing: Share = 0
 
     weighted_sampling: bool = False
     slide_balance: Share = 0
@@ -62,6 +65,10 @@ class Recipe(Strict):
         if self.weights and len(self.weights) != len(self.model):
             raise ValueError("`weights` needs one file for each model")
         return self
+
+    def size_for(self, patch_size: int) -> int:
+        """The store's own patch size, unless DSR-VGG cannot take it or a batch would not fit in memory."""
+        return self.input_size or (224 if patch_size > _LARGEST_OWN_SIZE else max(patch_size, 64))
 
 
 def shipped_folder(name: str) -> Path:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from wsi_npc.errors import InputError
 from wsi_npc.evaluation.calibration import fit_temperature, fit_thresholds
 from wsi_npc.evaluation.complexity import count_gmac
 from wsi_npc.files import digest
@@ -35,7 +36,7 @@ def train_model(
     torch.set_num_threads(min(core_count(), torch.get_num_threads()))
     torch.backends.cudnn.deterministic = True
     torch.manual_seed(seed)
-    size = recipe.input_size or train.size
+    size = recipe.size_for(train.size)
     files = [Path(file) if file else None for file in recipe.weights or [""] * len(recipe.model)]
     backbones = [
         build_backbone(name, size, pretrained=recipe.pretrained, weights=file)
@@ -44,7 +45,10 @@ def train_model(
     model = channels_last(Classifier(backbones, len(train.classes), recipe.hidden, recipe.dropout))
     started = time.monotonic()
     trainer = Trainer(model, recipe, train, val, seed, device, cache)
-    curve = trainer.fit(checkpoint)
+    try:
+        curve = trainer.fit(checkpoint)
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        raise InputError("Training ran out of memory. Lower the batch size with --set batch_size=N.") from error
     seconds = time.monotonic() - started
     calibration, familiarity = _calibrate(trainer), _familiarity(trainer)
     model.cpu()

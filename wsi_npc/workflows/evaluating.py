@@ -78,7 +78,10 @@ def _test_set(
     if subset == "all":
         members, specimens = dict.fromkeys(store.slides), [specimen_of(store, name) for name in store.slides]
     else:
-        chosen = CheckedSplit.read(store, splits, fold, card.fold)
+        try:
+            chosen = CheckedSplit.read(store, splits, fold, card.fold)
+        except InputError as error:
+            raise type(error)(f"{error} To test on a whole store, pass --subset all.") from error
         members, specimens = chosen.members(subset), chosen.specimens(subset)
         if card.trained_on.patch_split and card.trained_on.patch_split == chosen.digest():
             return members, specimens

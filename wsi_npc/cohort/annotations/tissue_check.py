@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 import shapely
 
@@ -63,15 +64,13 @@ class _Tissue:
     """The patches as cells of a grid, so that overlapping ones count once, grouped into fragments."""
 
     def __init__(self, coords: Integers, extent: float) -> None:
-        from scipy import ndimage
-
         origin = coords.min(axis=0)
         side = max(extent, np.ptp(coords, axis=0).max() / _MAX_GRID_SIDE)
         cells = np.rint((coords - origin) / side).astype(np.int64)
         grid = np.zeros(cells.max(axis=0) + 1, dtype=bool)
         grid[cells[:, 0], cells[:, 1]] = True
         self.cells = Squares(origin + np.argwhere(grid) * float(side), side)
-        self.fragments = ndimage.label(grid, structure=np.ones((3, 3)))[0][grid]
+        self.fragments = np.asarray(cv2.connectedComponents(grid.astype(np.uint8))[1], np.int64)[grid]
         self.fragment_sizes = np.bincount(self.fragments)
 
     def fit(self, outlines: Sequence[Outline]) -> float:

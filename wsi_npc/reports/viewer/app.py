@@ -131,4 +131,5 @@ def _map_data(folder: Path, summary: Entry) -> dict[str, Any]:
         "colours": [figures["colour"] for figures in summary["classes"].values()],
         "heatmap": heatmap.box._asdict(),
         "cell": heatmap.cell,
+        "extent": summary["grid"]["extent"],
     }

@@ -117,6 +117,8 @@ function heatLayer(slide, cells, options) {
           pen.fillRect(x0, y0, x1 - x0, y1 - y0);
           pen.globalAlpha = 1;
         }
+        // Close up, colour only frames a cell, so that the tissue keeps its own.
+        if (side > 10 && slide.extent * zoom > 150) pen.clearRect(x0 + 5, y0 + 5, x1 - x0 - 10, y1 - y0 - 10);
       }
     }
     return canvas;
