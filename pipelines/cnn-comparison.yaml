@@ -1,5 +1,5 @@
 # The comparison paper: frozen backbones under four conditions, and three fusions.
-# The paper splits by patch, which inflates scores; change `by` to patch in a copy to do as it did.
+# The paper splits by patch, which inflates scores; --by patch does as it did.
 # With the nasnet extra installed, add nasnet-mobile to the backbones.
 splits:
   - {by: patient, or_by_slide: true, fractions: [0.5, 0.25, 0.25]}

@@ -1,5 +1,5 @@
 # The DSR-VGG paper: three seeds, six baselines and the ablations.
-# The paper splits by patch, which inflates scores; change `by` to patch in a copy to do as it did.
+# The paper splits by patch, which inflates scores; --by patch does as it did.
 splits:
   - {by: patient, or_by_slide: true, fractions: [0.5, 0.25, 0.25]}
 seeds: [42, 13, 2026]

@@ -134,7 +134,7 @@ def test_close_calls_in_bf16_are_redone_and_a_bad_runtime_is_not_used(cohort):
     predictor._reduced = "bf16", halved
     scorer = predictor.scorer(len(patches), patches.read)
     mixed, ranked = scorer(blends).probabilities, np.sort(exact)
-    close = ranked[:, -1] - ranked[:, -2] < 0.1
+    close = ranked[:, -1] - ranked[:, -2] < 0.08
     assert scorer.precision == "bf16" and close.any() and (mixed != exact).any()
     assert (mixed.argmax(1) == exact.argmax(1)).all() and (mixed[close] == exact[close]).all()
     predictor._reduced = "bf16", lambda batch: halved(255 - batch)

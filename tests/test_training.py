@@ -8,7 +8,7 @@ from helpers import read_csv, read_json
 
 import wsi_npc
 from wsi_npc import InputError, LeakError
-from wsi_npc.training import features
+from wsi_npc.training import features, loop
 from wsi_npc.training.augmentation import augment
 from wsi_npc.training.loop import Trainer
 from wsi_npc.training.recipe import Augmentation, load_recipe, shipped_folder
@@ -82,6 +82,18 @@ def test_an_interrupted_run_resumes_to_the_same_weights(here, monkeypatch):
     with pytest.raises(InputError, match="--overwrite"):
         wsi_npc.train(epochs=2, seed=4)
     assert Path("model/weights.safetensors").read_bytes() == Path("whole/weights.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "changes", [{"epochs": 1}, TINY | {"frozen": True, "grow_smallest_to": 0.5, "augment_only_grown": True}]
+)
+def test_training_in_bf16(here, monkeypatch, changes):
+    Path("one.csv").write_text("slide_id,split\ns1,train\n")
+    monkeypatch.setattr(loop, "has_bf16", lambda device: True)
+    # Two tiny batches, since bf16 may be emulated.
+    monkeypatch.setattr(Pool, "epoch", lambda pool, *rest: [np.array([0, 1, -2, -1])] * 2)
+    wsi_npc.train(splits="one.csv", changes=changes | {"style_mixing": 1})
+    assert 0 < float(read_csv("model/curves.csv")[-1]["loss"]) < 5
 
 
 def test_fused_frozen_backbones_are_cached_calibrated_and_classify(here, cohort, monkeypatch):

@@ -126,7 +126,7 @@ def split(
     out: Annotated[Path, Option(help="The file to write.")] = SPLITS,
     manifest: o.Manifest = None,
     by: Annotated[
-        Literal["patient", "slide", "site", "patch", "folder"],
+        o.SplitBy,
         Option(help="What is kept together. patch inflates scores; folder keeps an imported split."),
     ] = "patient",
     fractions: Annotated[

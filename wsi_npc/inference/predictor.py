@@ -11,7 +11,7 @@ import numpy as np
 from wsi_npc.geometry import Floats, Pixels
 from wsi_npc.inference.decision import probabilities_of, votes_of
 from wsi_npc.inference.familiarity import Familiarity, hues_of
-from wsi_npc.machine import resolve_device
+from wsi_npc.machine import resolve_device, threaded_map
 from wsi_npc.models.card import FAMILIARITY, ONNX, ModelCard, read_card
 from wsi_npc.settings import Precision, StrPath
 from wsi_npc.tiling.resize import resize_patches
@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 Runtime = Callable[[Pixels], tuple[Floats, Floats]]
 
-CLOSE_CALL = 0.2  # the lead of the best class below which a patch is redone in fp32
+# The lead of the best class below which a patch is redone in fp32.
+_NARROWEST_MARGIN, _WIDEST_MARGIN = 0.1, 0.3
 _PROBE_PATCHES = 32
 _WORTH_REDUCING = 256
 
@@ -43,6 +44,7 @@ class Scorer:
     ) -> None:
         self._card, self._familiarity, self._exact = card, familiarity, exact
         self.precision, self._first = reduced or ("fp32", exact)
+        self._margin = _WIDEST_MARGIN
 
     def __call__(self, patches: Pixels) -> Predictions:
         patches = resize_patches(patches, self._card.input_size)
@@ -52,7 +54,7 @@ class Scorer:
         if self._first is not self._exact:
             votes = np.sort(self._votes(logits))
             # Written so that a NaN from an overflow counts as close.
-            close = ~((votes[:, -1] - votes[:, -2] >= CLOSE_CALL) & (abs(strangeness - 1) >= 0.05))
+            close = ~((votes[:, -1] - votes[:, -2] >= self._margin) & (abs(strangeness - 1) >= 0.05))
             if close.any():
                 logits[close], redone = self._exact(patches[close])
                 strangeness[close] = self._familiarity.strangeness(redone, hues[close])
@@ -61,11 +63,16 @@ class Scorer:
     def _votes(self, logits: Floats) -> Floats:
         return votes_of(probabilities_of(logits, self._card.calibration), self._card.calibration)
 
-    def agrees_with_fp32(self, patches: Pixels) -> bool:
-        """Whether reduced precision errs too little to overturn anything but a close call."""
-        patches = resize_patches(patches, self._card.input_size)
-        first, exact = (self._votes(runtime(patches)[0]) for runtime in (self._first, self._exact))
-        return bool(abs(first - exact).max() < CLOSE_CALL / 3)
+    def probe(self, patches: Pixels) -> bool:
+        """Set the margin to several times the error on these patches. False where the error is too large for that."""
+        if not len(patches):
+            return False
+        singles = resize_patches(patches, self._card.input_size)[:, None]
+        errors = threaded_map(lambda one: self._votes(self._first(one)[0]) - self._votes(self._exact(one)[0]), singles)
+        needed = 4 * float(np.abs(list(errors)).max())
+        if trusted := needed <= _WIDEST_MARGIN:
+            self._margin = max(_NARROWEST_MARGIN, needed)
+        return trusted
 
 
 class Predictor:
@@ -106,13 +113,13 @@ class Predictor:
     def scorer(self, count: int = 0, sample: Callable[[list[int]], Pixels] | None = None) -> Scorer:
         """A scorer for `count` patches. `auto` reduces precision only where a `sample` of them agrees with fp32."""
         exact = Scorer(self.card, self._familiarity, self._exact)
-        if self.precision == "bf16":
-            return Scorer(self.card, self._familiarity, self._exact, self._reduced)
-        if self.precision == "fp32" or sample is None or count < _WORTH_REDUCING or self._reduced is None:
+        forced = self.precision == "bf16"
+        if self.precision == "fp32" or (count < _WORTH_REDUCING and not forced) or self._reduced is None:
             return exact
         reduced = Scorer(self.card, self._familiarity, self._exact, self._reduced)
-        probe = sample(np.linspace(0, count - 1, _PROBE_PATCHES, dtype=int).tolist())
-        return reduced if len(probe) and reduced.agrees_with_fp32(probe) else exact
+        numbers = np.unique(np.linspace(0, count - 1, _PROBE_PATCHES, dtype=int)).tolist()
+        trusted = sample is not None and count > 0 and reduced.probe(sample(numbers))
+        return reduced if trusted or forced else exact
 
 
 @lru_cache(maxsize=1)

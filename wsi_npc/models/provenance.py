@@ -40,9 +40,9 @@ _ANY_SITE = "\0any"
 
 
 def _hashes(salt: str, specimen: Specimen, sites: list[str | None]) -> set[str]:
-    names = {"slide": specimen.record.slide_id, "patient": specimen.record.patient_id} if specimen.named else {}
-    by_name = {digest(salt, kind, id_key(name), site) for kind, name in names.items() if name for site in sites}
-    return by_name | {digest(salt, specimen.fingerprint)}
+    ids = {"slide": specimen.record.slide_id, "patient": specimen.record.patient_id} if specimen.named else {}
+    names = ids | {"data": specimen.fingerprint}
+    return {digest(salt, kind, id_key(name), site) for kind, name in names.items() if name for site in sites}
 
 
 def record_provenance(training: list[Specimen], validation: list[Specimen], patch_split: str | None) -> Provenance:

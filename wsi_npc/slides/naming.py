@@ -1,9 +1,12 @@
 """Slide IDs name folders in stores and results."""
 
+import re
+
 _RESERVED = {"zarr.json", "index.html", "slides.csv", "patients.csv", "cohort.json"}
+_UNUSABLE = re.compile(r"^\.|^$|[\\/\x00-\x1f\ud800-\udfff]")  # surrogates stand for bytes that are not UTF-8
 
 
 def naming_problem(slide_id: str) -> str | None:
-    if slide_id.lower() in _RESERVED or slide_id.startswith(".") or "\\" in slide_id or not slide_id.isprintable():
+    if slide_id.lower() in _RESERVED or _UNUSABLE.search(slide_id):
         return f"{slide_id!r} cannot be a slide ID: it is reserved, starts with a dot or has an unusable character."
     return None

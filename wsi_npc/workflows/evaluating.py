@@ -88,9 +88,9 @@ def _test_set(
     allowed = (None, "validation") if subset == "val" else (None,)
     if seen := [s.record.slide_id for s in specimens if card.trained_on.role_of(s) not in allowed]:
         raise LeakError(
-            f"The model was trained or validated on the slides or patients of {listing(seen)}, so testing on them "
-            "would leak. Use the model's own split and fold. If another hospital merely uses the same IDs, give both "
-            "cohorts a site in their manifests."
+            f"Testing on {listing(seen)} would leak: the model was trained or validated on these slides, their "
+            "patients or identical copies. Use the model's own split and fold. If another hospital merely uses the "
+            "same IDs, give both cohorts a site in their manifests."
         )
     return members, specimens
 

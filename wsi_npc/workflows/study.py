@@ -63,6 +63,7 @@ def run_study(
     slides: StrPath | None = None,
     manifest: StrPath | None = None,
     annotations: StrPath | None = None,
+    by: str | None = None,
     only: Collection[str] = (),
     seeds: Sequence[int] = (),
     changes: Mapping[str, Any] | None = None,
@@ -73,7 +74,7 @@ def run_study(
     """Run a study file or a shipped study, skipping finished runs. `changes` applies to every recipe."""
     path = find_yaml(study, "pipelines", "study")
     inputs = {"store": store, "slides": slides, "manifest": manifest, "annotations": annotations, "seeds": seeds}
-    plan = read_study(path, inputs)
+    plan = read_study(path, inputs, by)
     root, recipes = Path(out or Path("studies", path.stem)).resolve(), plan.recipes(path.parent, changes or {})
     if unknown := set(only) - set(recipes):
         raise InputError(f"--only {listing(unknown)} is none of the study's models: {listing(recipes, 40)}.")

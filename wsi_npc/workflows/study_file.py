@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -15,7 +15,7 @@ from wsi_npc.training.recipe import Recipe, load_recipe, read_yaml
 
 
 class SplitPlan(Strict):
-    by: SplitBy = "patient"
+    by: SplitBy | Literal["folder"] = "patient"
     folds: int | None = None
     fractions: tuple[float, float, float] | None = None
     seed: int = 0
@@ -53,9 +53,15 @@ class Study(Strict):
         return recipes
 
 
-def read_study(path: Path, changes: Mapping[str, Any]) -> Study:
+def read_study(path: Path, changes: Mapping[str, Any], by: str | None = None) -> Study:
+    """`by` replaces the study's splits with one of that kind, sized like its first."""
     try:
         study = Study.model_validate(read_yaml(path) | {key: value for key, value in changes.items() if value})
+        if by:
+            sizes = (
+                {} if by in ("folder", "site") else study.splits[0].model_dump(include={"folds", "fractions", "seed"})
+            )
+            study = study.model_copy(update={"splits": [SplitPlan.model_validate({"by": by} | sizes)]})
     except ValidationError as error:
         raise InputError(f"The study {path} is not valid: {explain_invalid(error)}.") from error
     if len({plan.by for plan in study.splits}) < len(study.splits) or len(set(study.seeds)) < len(study.seeds):

@@ -18,6 +18,7 @@ from wsi_npc.reports.viewer.tiles import FULL_ZOOM, TILE_SIZE, read_tile
 from wsi_npc.reports.worklist import Entry, Results, cohort_figures
 from wsi_npc.slides.discovery import find_slides
 from wsi_npc.slides.identity import fingerprint
+from wsi_npc.slides.naming import naming_problem
 from wsi_npc.slides.slide import Slide
 
 _FILES = ("report.html", "overlay.png", "thumbnail.jpg")
@@ -51,11 +52,7 @@ def create_app(folder: Path, token: str) -> Flask:
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
 
     def summary_of(slide_id: str) -> Entry:
-        summary = (
-            None
-            if slide_id.startswith(".") or not slide_id.isprintable() or "\\" in slide_id
-            else results.summary(slide_id)
-        )
+        summary = None if naming_problem(slide_id) else results.summary(slide_id)
         return summary or abort(404)
 
     @app.before_request
