@@ -59,10 +59,14 @@ def test_baselines_have_their_published_sizes(name, millions):
 
 def test_folded_normalisation_trains_like_the_plain_layers():
     torch.manual_seed(0)
-    folded = ConvNorm(3, 16, 1).double()
-    plain, images, target = copy.deepcopy(folded), torch.rand(4, 3, 9, 9).double(), torch.rand(4, 16, 9, 9).double()
+    folded = ConvNorm(3, 16, 1, pooled=True).double()
+    plain, images, target = (
+        copy.deepcopy(folded),
+        torch.rand(4, 3, 151, 151).double(),
+        torch.rand(4, 16, 75, 75).double(),
+    )
     outcomes = []
-    for layer, forward in ((folded, folded), (plain, lambda x: plain.norm(plain.conv(x)))):
+    for layer, forward in ((folded, folded), (plain, lambda x: plain.pool(plain.norm(plain.conv(x))))):
         x = images.clone().requires_grad_()
         output = forward(x)
         gradients = torch.autograd.grad(

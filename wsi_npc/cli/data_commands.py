@@ -13,7 +13,7 @@ from wsi_npc.settings import SPLITS, STORE, Compute, Labelling, Scale, Selection
 
 
 def info(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Slides, folders of slides, stores or models.")],
+    paths: Annotated[list[Path], Argument(metavar="PATH", help="Slides, folders of slides, stores or models.")],
     json: o.Json = False,
 ) -> None:
     """Describe slides, a store or a model."""

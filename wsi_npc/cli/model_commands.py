@@ -46,7 +46,7 @@ def evaluate(
     store: o.OptionalStore = None,
     out: Annotated[Path, Option(help="The folder to write.")] = EVALUATION,
     model: Annotated[
-        list[Path] | None, Option(help="The model folder. Repeat it to pool folds.  [default: model]")
+        list[Path] | None, Option(metavar="PATH", help="The model folder. Repeat it to pool folds.  [default: model]")
     ] = None,
     splits: Annotated[Path | None, Option(help="The split.  [default: splits.csv, or else the whole store]")] = None,
     fold: Annotated[int | None, Option(help="Which fold of the split.  [default: the model's own]")] = None,
@@ -105,7 +105,7 @@ def explain(
 
 
 def profile(
-    models: Annotated[list[str], Argument(metavar="MODEL...", help="Model folders, or names such as dsr-vgg.")],
+    models: Annotated[list[str], Argument(metavar="MODEL", help="Model folders, or names such as dsr-vgg.")],
     classes: Annotated[int, Option(help="The number of classes, for a name.")] = 4,
     input_size: Annotated[int, Option(help="The input's side in pixels, for a name.")] = 224,
     accuracy: Annotated[
@@ -130,7 +130,7 @@ def run(
     annotations: Annotated[Path | None, Option(help="In place of the study's folder of annotations.")] = None,
     by: Annotated[o.SplitBy | None, Option(help="In place of the study's splits.")] = None,
     only: Annotated[list[str] | None, Option(metavar="MODEL", help="Run only this model. Repeatable.")] = None,
-    seed: Annotated[list[int] | None, Option(help="In place of the study's seeds. Repeatable.")] = None,
+    seed: Annotated[list[int] | None, Option(metavar="N", help="In place of the study's seeds. Repeatable.")] = None,
     epochs: o.Epochs = None,
     changes: o.Changes = None,
     device: o.Device = "auto",

@@ -10,7 +10,7 @@ from wsi_npc.errors import InputError
 from wsi_npc.settings import Compression, Precision
 
 SplitBy = Literal["patient", "slide", "site", "patch", "folder"]
-SlidePaths = Annotated[list[Path], Argument(metavar="PATH...", help="Slide files, or folders to search.")]
+SlidePaths = Annotated[list[Path], Argument(metavar="PATH", help="Slide files, or folders to search.")]
 OptionalStore = Annotated[Path | None, Argument(help="The patch store.  [default: patches.zarr]")]
 Model = Annotated[Path, Option(help="The model folder.")]
 Fold = Annotated[int | None, Option(help="Which fold of the split, counted from 0.")]

@@ -14,16 +14,14 @@ from wsi_npc.errors import InputError
 from wsi_npc.settings import DEMO, MODEL, RESULTS, Compute, Selection
 
 
-def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to work.")] = DEMO) -> None:
-    """Run a whole study on synthetic slides, offline, showing each command."""
+def demo(folder: Annotated[Path, Argument(metavar="DIR", help="Where to work.")] = DEMO) -> None:
+    """Run a whole study on synthetic slides, showing each command."""
     wsi_npc.demo(folder)
 
 
 def classify(
-    paths: Annotated[
-        list[Path] | None, Argument(metavar="[PATH...]", help="Slide files, or folders to search.")
-    ] = None,
-    slide: Annotated[list[Path] | None, Option(help="A slide. Repeatable.")] = None,
+    paths: Annotated[list[Path] | None, Argument(metavar="PATH", help="Slide files, or folders to search.")] = None,
+    slide: Annotated[list[Path] | None, Option(metavar="PATH", help="A slide. Repeatable.")] = None,
     out: Annotated[Path, Option(help="The results folder to make or add to.")] = RESULTS,
     model: o.Model = MODEL,
     positive: o.Positive = None,

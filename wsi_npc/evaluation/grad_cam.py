@@ -13,7 +13,7 @@ from wsi_npc.models.dsr_vgg import DsrVggEncoder
 def _target_layer(network: nn.Module) -> nn.Module:
     """Block 5's pointwise convolution in DSR-VGG, as published; elsewhere the last stage with a spatial layout."""
     if isinstance(network, DsrVggEncoder):
-        return network.get_submodule("blocks.4.main")
+        return network.get_submodule("blocks.4.main.norm")
     stages = getattr(network, "feature_info", None)
     if hasattr(network, "patch_embed") and hasattr(network, "blocks"):
         return network.get_submodule("blocks")[-1].get_submodule("norm1")  # type: ignore[index,no-any-return]

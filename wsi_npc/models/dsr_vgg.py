@@ -8,11 +8,13 @@ from torch.nn import functional
 
 WIDTHS = (3, 64, 128, 128, 256, 256, 512)
 SMALLEST_INPUT: int = 2 ** (len(WIDTHS) - 1)
+_PIXELS_IN_CACHE = 60_000
 
 
 class ConvNorm(nn.Module):
-    def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1, *, pooled: bool = False) -> None:
         super().__init__()
+        self.pool = nn.MaxPool2d(2) if pooled else nn.Identity()
         self.conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, groups=groups)
         self.norm = nn.BatchNorm2d(outputs)
 
@@ -24,7 +26,7 @@ class ConvNorm(nn.Module):
         # Batch normalisation cancels the bias, so its gradient is zero and not worth a pass over the activations.
         x = functional.conv2d(x, conv.weight, conv.bias.detach(), padding=conv.padding, groups=conv.groups)
         # With three channels there is nothing to vectorise over in channels-last order.
-        normalised: Tensor = self.norm(x.contiguous() if conv.out_channels == WIDTHS[0] else x)
+        normalised: Tensor = self.pool(self.norm(x.contiguous() if conv.out_channels == WIDTHS[0] else x))
         return normalised
 
     def _folded(self, x: Tensor) -> Tensor:
@@ -46,21 +48,25 @@ class ConvNorm(nn.Module):
                 norm.running_mean.lerp_(weight @ mean + conv.bias, norm.momentum or 0.0)
                 norm.running_var.lerp_(variance * count / (count - 1), norm.momentum or 0.0)
             weight = weight * (norm.weight * (variance + norm.eps).rsqrt())[:, None]
-        images = centred.view(x.shape).contiguous(memory_format=torch.channels_last)
-        return functional.conv2d(images, weight[:, :, None, None], norm.bias)
+        # Channels-last by stacking, which hands the gradient back in the planar order of the layers before.
+        images = torch.stack(centred.view(x.shape).unbind(1), 3).permute(0, 3, 1, 2)
+        # A few images at a time, so that the wide output is pooled while it is still in the CPU's cache.
+        parts = images.split(max(1, _PIXELS_IN_CACHE * len(x) // count) if x.is_cpu else len(x))
+        pooled = torch.cat([self.pool(functional.conv2d(part, weight[:, :, None, None])) for part in parts])
+        return pooled.add_(norm.bias.to(pooled)[:, None, None])
 
 
 class Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, *, separable: bool, shortcut: bool) -> None:
         super().__init__()
         self.depthwise = ConvNorm(inputs, inputs, 3, groups=inputs) if separable else None
-        self.main = ConvNorm(inputs, outputs, 1 if separable else 3)
+        self.main = ConvNorm(inputs, outputs, 1 if separable else 3, pooled=True)
         self.shortcut = ConvNorm(inputs, outputs, 1) if shortcut else None
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.depthwise(x).relu_() if self.depthwise else x
         # Pooling and ReLU commute, and this order leaves the ReLU a quarter of the values.
-        y = functional.max_pool2d(self.main(y), 2).relu_()
+        y = self.main(y).relu_()
         if self.shortcut is None:
             return y
         skipped: Tensor = self.shortcut(functional.max_pool2d(x, 2))

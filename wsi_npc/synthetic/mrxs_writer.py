@@ -69,7 +69,7 @@ def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
     buffer = _position_buffer(positions >> style.dropped_levels, scanned.ravel().tolist(), style)
     folder = path.with_suffix("")
     folder.mkdir(exist_ok=True)
-    for number, content in enumerate([*data, buffer]):
+    for number, content in enumerate([*map(bytes, data), buffer]):
         (folder / f"Data{number:04}.dat").write_bytes(content)
     (folder / "Index.dat").write_bytes(
         _index([*levels[style.dropped_levels :], [struct.pack("<5i", 0, 0, 0, len(buffer), _LEVELS)]])
