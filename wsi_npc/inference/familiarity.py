@@ -13,8 +13,8 @@ import safetensors.numpy
 from wsi_npc.geometry import Floats, Integers, Pixels
 
 _COMPONENTS = 32
-_FEATURE_ALLOWANCE = 3.0  # times the 99th percentile of the training patches' own distances
-_HUE_ALLOWANCE = 0.1  # as a share of optical density, from the nearest training hue
+_FEATURE_ALLOWANCE = 1.5  # times the 99th percentile of the training patches' own distances
+_HUE_ALLOWANCE = 0.065  # as a share of optical density, from the nearest training hue
 _HUE_STEP = 0.02
 _PALE = 0.25
 
@@ -33,7 +33,7 @@ class Familiarity:
     means: Floats
     axes: Floats
     variances: Floats
-    limit: Floats
+    usual: Floats
     hues: Floats
 
     @classmethod
@@ -47,8 +47,8 @@ class Familiarity:
         variances = np.append(spread[:kept], spread[kept:].mean()) + floor
         seen_hues = np.unique(np.round(hues / _HUE_STEP), axis=0) * _HUE_STEP
         parts = means, axes[:kept], variances
-        limit = _FEATURE_ALLOWANCE * np.quantile(_distances(features, *parts), [0.99]) + 1e-6
-        return cls(*(np.ascontiguousarray(part, np.float32) for part in (*parts, limit, seen_hues)))
+        usual = np.quantile(_distances(features, *parts), [0.99]) + 1e-6
+        return cls(*(np.ascontiguousarray(part, np.float32) for part in (*parts, usual, seen_hues)))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Familiarity":
@@ -60,7 +60,7 @@ class Familiarity:
     def strangeness(self, features: Floats, hues: Floats) -> Floats:
         """Above 1 for a patch unlike the training data."""
         by_hue = np.linalg.norm(hues[:, None] - self.hues, axis=2).min(1) / _HUE_ALLOWANCE
-        by_features = _distances(features, self.means, self.axes, self.variances) / self.limit
+        by_features = _distances(features, self.means, self.axes, self.variances) / (_FEATURE_ALLOWANCE * self.usual)
         return np.asarray(np.maximum(by_hue, by_features), np.float32)
 
 
