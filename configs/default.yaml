@@ -7,7 +7,6 @@ weight_decay: 0.05
 schedule: warmup-linear
 label_smoothing: 0.1
 small_crop_share: 0.85
-style_mixing: 0.5
 weighted_sampling: true
 slide_balance: 0.5
 augment: {flips: all, zoom: 0.15, stain: 0.35, contrast: 0.2, saturation: 0.3, blur: 0.7}

@@ -92,7 +92,7 @@ def test_training_in_bf16(here, monkeypatch, changes):
     monkeypatch.setattr(loop, "has_bf16", lambda device: True)
     # Two tiny batches, since bf16 may be emulated.
     monkeypatch.setattr(Pool, "epoch", lambda pool, *rest: [np.array([0, 1, -2, -1])] * 2)
-    wsi_npc.train(splits="one.csv", changes=changes | {"style_mixing": 1})
+    wsi_npc.train(splits="one.csv", changes=changes)
     assert 0 < float(read_csv("model/curves.csv")[-1]["loss"]) < 5
 
 

@@ -28,7 +28,6 @@ from wsi_npc.training.augmentation import augment
 from wsi_npc.training.features import FeatureCache, stream_outputs
 from wsi_npc.training.recipe import Augmentation, Recipe
 from wsi_npc.training.sampling import Pool, spread_sample
-from wsi_npc.training.style_mixing import style_mixing
 
 log = logging.getLogger(__name__)
 
@@ -90,9 +89,7 @@ class Trainer:
         epochs = self.recipe.epochs
         with task("Training", (epochs - len(curve)) * len(self.pool.patches)) as advance:
             for epoch in range(len(curve), epochs):
-                with style_mixing(self.trainable, self.recipe.style_mixing):
-                    figures = self._epoch(epoch, advance)
-                figures |= self._validate()
+                figures = self._epoch(epoch, advance) | self._validate()
                 curve.append({"epoch": epoch + 1} | figures)
                 saved = io.BytesIO()
                 state = {"model": self.trainable.state_dict(), "optimiser": self.optimiser.state_dict(), "curve": curve}

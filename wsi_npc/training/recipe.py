@@ -47,7 +47,6 @@ class Recipe(Strict):
     schedule: Literal["cosine", "warmup-linear"] = "cosine"
     label_smoothing: Share = 0
     small_crop_share: Share = 0
-    style_mixing: Share = 0
 
     weighted_sampling: bool = False
     slide_balance: Share = 0
