@@ -11,6 +11,7 @@ import os
 import shutil
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from common import HEADLINE, WSI_NPC, arguments, enter, header, made_slide, row, timed
@@ -78,21 +79,21 @@ def peers(args):
             row(name, job, *(round(rate[job]) for rate in rates))
 
 
-def converted(source, name, **options):
+def _convert(source, name, options):
     import tifffile
 
+    pixels = tifffile.imread(source)
+    with tifffile.TiffWriter(name) as writer:
+        for step in (1, 4, 16):
+            resolution = {"resolution": (2e4 / step,) * 2, "resolutionunit": 3}
+            writer.write(pixels[::step, ::step], subfiletype=step > 1, metadata=None, **resolution, **options)
+
+
+def converted(source, name, **options):
+    # In a process of its own, because children inherit their parent's peak memory.
     if not Path(name).exists():
-        pixels = tifffile.imread(source)
-        with tifffile.TiffWriter(name) as writer:
-            for step in (1, 4, 16):
-                writer.write(
-                    pixels[::step, ::step],
-                    subfiletype=step > 1,
-                    resolution=(2e4 / step,) * 2,
-                    resolutionunit=3,
-                    metadata=None,
-                    **options,
-                )
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(_convert, source, name, options).result()
     return name
 
 
@@ -116,8 +117,8 @@ def variety(args):
         converted(svs20, "big-tiles.tif", tile=(512, 512), compression="jpeg"),
         jobs=["tile"],
     )
-    wavelets = converted(svs20, "jpeg2000.tif", tile=(256, 256), compression="jpeg2000", compressionargs={"level": 38})
-    compare(args, "TIFF, JPEG 2000", wavelets, jobs=["tile"])
+    aperio = {"compression": 33005, "compressionargs": {"level": 38}, "description": "Aperio\n|MPP = 0.5"}
+    compare(args, "SVS, JPEG 2000", converted(svs20, "jpeg2000.svs", tile=(256, 256), **aperio), jobs=["tile"])
     small, dicom = args.shared / "data/slides/CMU-1-Small-Region.svs", args.shared / "data/slides/dicom-series"
     compare(args, "CMU-1-Small-Region", small)
     compare(args, "The same as DICOM", dicom, reference=min(dicom.iterdir()), jobs=["tile"])
