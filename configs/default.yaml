@@ -1,12 +1,13 @@
 # DSR-VGG, trained to hold up on other patients and other labs' staining. docs/accuracy.md has the evidence.
 model: dsr-vgg
-epochs: 30
+epochs: 20
 batch_size: 16
 learning_rate: 3.0e-3
 weight_decay: 0.05
 schedule: warmup-linear
 label_smoothing: 0.1
-small_crop_share: 0.85
+small_crop_share: 0.75
+renormalise: true
 weighted_sampling: true
 slide_balance: 0.5
 augment: {flips: all, zoom: 0.15, stain: 0.35, contrast: 0.2, saturation: 0.3, blur: 0.7}

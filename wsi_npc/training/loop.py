@@ -50,11 +50,10 @@ def rate_factor(recipe: Recipe, epoch: int, progress: float) -> float:
 
 
 def crop_size(recipe: Recipe, size: int, progress: float) -> int:
-    """Early steps see small crops, which cost less; the last ones see all that DSR-VGG's pooling keeps."""
+    """Early steps see small crops, which cost less; the last ones see whole patches, as the model will in use."""
     if not recipe.small_crop_share or size < 2 * SMALLEST_INPUT or not set(recipe.model) <= set(DSR_VGG_VARIANTS):
         return size
-    whole = size // SMALLEST_INPUT * SMALLEST_INPUT
-    return whole // 2 if progress < recipe.small_crop_share else whole
+    return size // SMALLEST_INPUT * SMALLEST_INPUT // 2 if progress < recipe.small_crop_share else size
 
 
 class Trainer:

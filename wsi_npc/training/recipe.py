@@ -47,6 +47,7 @@ class Recipe(Strict):
     schedule: Literal["cosine", "warmup-linear"] = "cosine"
     label_smoothing: Share = 0
     small_crop_share: Share = 0
+    renormalise: bool = False
 
     weighted_sampling: bool = False
     slide_balance: Share = 0

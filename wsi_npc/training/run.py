@@ -21,6 +21,7 @@ from wsi_npc.models.classifier import Classifier, channels_last, export_onnx, ex
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.training.loop import Curve, Trainer
 from wsi_npc.training.recipe import Recipe
+from wsi_npc.training.renormalising import renormalise
 from wsi_npc.training.sampling import spread_sample
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,8 @@ def train_model(
     trainer = Trainer(model, recipe, train, val, seed, device, cache)
     try:
         curve = trainer.fit(checkpoint)
+        if recipe.renormalise and not recipe.frozen:
+            renormalise(model, train, size, device)
     except (torch.OutOfMemoryError, MemoryError) as error:
         raise InputError("Training ran out of memory. Lower the batch size with --set batch_size=N.") from error
     seconds = time.monotonic() - started
