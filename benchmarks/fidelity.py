@@ -1,4 +1,4 @@
-"""How far stored patches lie from OpenSlide's level-0 pixels at their coordinates, by phase correlation."""
+"""How far stored patches lie from OpenSlide's level-0 pixels at their coordinates, by image registration."""
 
 import shutil
 
@@ -29,7 +29,8 @@ if __name__ == "__main__":
                 cv2.resize(np.asarray(region)[..., :3], (224, 224), interpolation=cv2.INTER_AREA),
             )
             greens = (cv2.GaussianBlur(patch[..., 1].astype(np.float32), (0, 0), 1.5) for patch in pair)
-            shifts.append(np.abs(cv2.phaseCorrelate(*greens, cv2.createHanningWindow((224, 224), cv2.CV_32F))[0]).max())
+            shift = cv2.findTransformECC(*greens, np.eye(2, 3, dtype=np.float32), cv2.MOTION_TRANSLATION)[1][:, 2]
+            shifts.append(float(abs(shift).max()))
             differences.append(cv2.absdiff(*pair).mean())
         row(path.stem, stored.attributes["reader"], len(stored), np.median(shifts), max(shifts), np.mean(differences))
         shutil.rmtree("fidelity.zarr")

@@ -13,7 +13,7 @@ from common import WSI_NPC, arguments, enter, header, row, timed
 JOBS = {
     "tile": (20, "tile demo/slides --manifest demo/cohort.csv --annotations demo/annotations"),
     "classify": (10, "classify demo/unseen --model demo/model"),
-    "train": (5, "train demo/patches.zarr --splits demo/splits.csv --epochs 4 --set input_size=64"),
+    "train": (4, "train demo/patches.zarr --splits demo/splits.csv --epochs 4 --set input_size=64"),
 }
 
 
@@ -24,12 +24,16 @@ def contents(folder):
 
 
 if __name__ == "__main__":
-    enter(arguments(__doc__).parse_args().work)
+    parser = arguments(__doc__)
+    parser.add_argument("jobs", nargs="*", help=", ".join(JOBS))
+    args = parser.parse_args()
+    enter(args.work)
     if not Path("demo/model").exists():
         timed(*WSI_NPC, "demo", "demo")
     rng, out = random.Random(0), Path("killed/out")
     header("Command", "Killed while running", "Identical after a rerun")
-    for name, (trials, text) in JOBS.items():
+    for name in args.jobs or JOBS:
+        trials, text = JOBS[name]
         command, killed, identical = [*WSI_NPC, *text.split(), "--out", str(out)], 0, 0
         shutil.rmtree(out.parent, ignore_errors=True)
         seconds, expected = timed(*command).seconds, contents(out)

@@ -57,8 +57,8 @@ def test_patches_lie_where_their_coordinates_say(specimen, name, mpp):
     for number in np.flatnonzero(slide.array("tissue") > 0.99)[::3]:
         expected = openslide_patch(name, *slide.array("coords")[number], slide.attributes["extent"], 224)
         pair = (cv2.GaussianBlur(p[..., 1].astype(np.float32), (0, 0), 1.5) for p in (slide.patch(number), expected))
-        shift, _ = cv2.phaseCorrelate(*pair, cv2.createHanningWindow((224, 224), cv2.CV_32F))
-        assert np.abs(shift).max() < 0.55
+        shift = cv2.findTransformECC(*pair, np.eye(2, 3, dtype=np.float32), cv2.MOTION_TRANSLATION)[1][:, 2]
+        assert np.abs(shift).max() <= 0.5
         assert abs(slide.patch(number).mean((0, 1)) - expected.mean((0, 1))).max() < 2
 
 

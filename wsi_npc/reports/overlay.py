@@ -28,7 +28,9 @@ def draw_overlay(result: SlideResult, summary: dict[str, Any]) -> tuple[bytes, b
     for number, focus in enumerate(result.call.foci if result.call else [], 1):
         view.trace(tissue, focus.outline, INK)
         if number <= _NUMBERED_FOCI:
-            _number(tissue, number, *view.place(np.array(focus.peak)).tolist())
+            x, y = view.place(np.array(focus.peak)).tolist()
+            (_, top), (_, bottom) = view.place(np.reshape(focus.outline.bounds, (2, 2))).tolist()
+            _number(tissue, number, x, y if bottom - top > 70 else max(top - 13, 11))  # above a focus it would hide
 
     sheet = Sheet(_WIDTH)
     sheet.text(summary["slide_id"] + (f": {summary['call']}" if summary["call"] else ""), 22)
