@@ -52,8 +52,9 @@ class ConvNorm(nn.Module):
         images = torch.stack(centred.view(x.shape).unbind(1), 3).permute(0, 3, 1, 2)
         # A few images at a time, so that the wide output is pooled while it is still in the CPU's cache.
         parts = images.split(max(1, _PIXELS_IN_CACHE * len(x) // count) if x.is_cpu else len(x))
-        pooled = torch.cat([self.pool(functional.conv2d(part, weight[:, :, None, None])) for part in parts])
-        return pooled.add_(norm.bias.to(pooled)[:, None, None])
+        pooled: Tensor = torch.cat([self.pool(functional.conv2d(part, weight[:, :, None, None])) for part in parts])
+        pooled.add_(norm.bias.to(pooled)[:, None, None])
+        return pooled
 
 
 class Block(nn.Module):
@@ -64,9 +65,9 @@ class Block(nn.Module):
         self.shortcut = ConvNorm(inputs, outputs, 1) if shortcut else None
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.depthwise(x).relu_() if self.depthwise else x
+        filtered = self.depthwise(x).relu_() if self.depthwise else x
         # Pooling and ReLU commute, and this order leaves the ReLU a quarter of the values.
-        y = self.main(y).relu_()
+        y: Tensor = self.main(filtered).relu_()
         if self.shortcut is None:
             return y
         skipped: Tensor = self.shortcut(functional.max_pool2d(x, 2))
