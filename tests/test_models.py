@@ -133,8 +133,12 @@ def test_close_calls_in_bf16_are_redone_and_a_bad_runtime_is_not_used(cohort):
     predictor = Predictor(folder, "auto", "cpu")
     halved = TorchRuntime(load_classifier(folder, predictor.card), "cpu", torch.bfloat16)
     first, second = (patches.read(np.flatnonzero(patches.labels == label)[20:22]) for label in (2, 3))
-    blends = np.stack([first[0] * share + second[0] * (1 - share) for share in np.linspace(0, 1, 60)]).astype(np.uint8)
-    exact = predictor.scorer()(blends).probabilities
+    shares, dither = np.linspace(0, 1, 30), np.random.default_rng(0).random(first[0].shape)
+    for _ in range(2):  # the second pass closes in on where the label changes
+        blends = np.stack([first[0] * s + second[0] * (1 - s) + dither * 0.99 for s in shares]).astype(np.uint8)
+        exact = predictor.scorer()(blends).probabilities
+        change = np.flatnonzero(np.diff(exact.argmax(1)))[0]
+        shares = np.r_[0, np.linspace(shares[change], shares[change + 1], 30), 1]
     predictor._reduced = "bf16", halved
     scorer = predictor.scorer(len(patches), patches.read)
     mixed, ranked = scorer(blends).probabilities, np.sort(exact)
