@@ -12,8 +12,8 @@ from common import WSI_NPC, arguments, enter, header, row, timed
 
 JOBS = {
     "tile": (20, "tile demo/slides --manifest demo/cohort.csv --annotations demo/annotations"),
-    "classify": (10, "classify demo/unseen --model demo/model"),
-    "train": (4, "train demo/patches.zarr --splits demo/splits.csv --epochs 4 --set input_size=64"),
+    "classify": (6, "classify demo/unseen --model demo/model"),
+    "train": (3, "train demo/patches.zarr --splits demo/splits.csv --epochs 4 --set input_size=64"),
 }
 
 
