@@ -13,14 +13,15 @@ import wsi_npc
 from wsi_npc import InputError, PatchSet, Store
 from wsi_npc.evaluation.complexity import count_gmac
 from wsi_npc.evaluation.grad_cam import grad_cam
-from wsi_npc.files import write_json
-from wsi_npc.inference.openvino_runtime import OpenVinoRuntime
+from wsi_npc.files import digest, write_json
+from wsi_npc.inference.openvino_runtime import OpenVinoRuntime, measure_ranges
 from wsi_npc.inference.predictor import Predictor
 from wsi_npc.inference.torch_runtime import TorchRuntime
 from wsi_npc.models.backbones import build_backbone
-from wsi_npc.models.card import Architecture, read_card
-from wsi_npc.models.classifier import build_classifier, export_onnx, load_classifier
+from wsi_npc.models.card import DSR_VGG_VARIANTS, RANGES, Architecture, read_card
+from wsi_npc.models.classifier import build_classifier, load_classifier
 from wsi_npc.models.dsr_vgg import ConvNorm
+from wsi_npc.models.export import export_onnx
 
 
 def build(name, classes=4, size=224):
@@ -84,7 +85,7 @@ def test_other_backbones_run_the_same_on_openvino_and_have_grad_cam(name):
         np.random.default_rng(0).integers(256, size=(2, 96, 96, 3), dtype=np.uint8),
     )
     exported, reference = (
-        OpenVinoRuntime(export_onnx(model, 96), bf16=False)(patches),
+        OpenVinoRuntime(export_onnx(model, 96))(patches),
         TorchRuntime(model, "cpu")(patches),
     )
     np.testing.assert_allclose(exported[1], reference[1], rtol=1e-2, atol=1e-4)
@@ -139,14 +140,44 @@ def test_close_calls_in_bf16_are_redone_and_a_bad_runtime_is_not_used(cohort):
         exact = predictor.scorer()(blends).probabilities
         change = np.flatnonzero(np.diff(exact.argmax(1)))[0]
         shares = np.r_[0, np.linspace(shares[change], shares[change + 1], 30), 1]
-    predictor._reduced = "bf16", halved
+    predictor._reductions, predictor._runtime = ["bf16"], lambda name: halved
     scorer = predictor.scorer(len(patches), patches.read)
     mixed, ranked = scorer(blends).probabilities, np.sort(exact)
-    close = ranked[:, -1] - ranked[:, -2] < 0.08
+    close = ranked[:, -1] < 1.05 * ranked[:, -2]
     assert scorer.precision == "bf16" and close.any() and (mixed != exact).any()
     assert (mixed.argmax(1) == exact.argmax(1)).all() and (mixed[close] == exact[close]).all()
-    predictor._reduced = "bf16", lambda batch: halved(255 - batch)
+    predictor._runtime = lambda name: lambda batch: halved(255 - batch)
     assert predictor.scorer(len(patches), patches.read).precision == "fp32"
+
+
+def test_int8_keeps_every_label_and_is_not_used_where_it_disagrees(cohort):
+    shutil.copytree(cohort / "model", "model")
+    patches = PatchSet(Store(cohort / "patches.zarr"))
+    pixels, predictor = patches.read(range(0, len(patches), 3)), Predictor("model", "auto", "cpu")
+    scorer = predictor.scorer(len(patches), patches.read)
+    exact, reduced = predictor.scorer()(pixels).probabilities, scorer(pixels).probabilities
+    assert "int8" in scorer.precision and 0 < abs(reduced - exact).max() < 0.1
+    assert (reduced.argmax(1) == exact.argmax(1)).all()
+
+    write_json(Path("model", RANGES), {name: top / 50 for name, top in read_json(Path("model", RANGES)).items()})
+    with pytest.raises(InputError, match=RANGES):
+        wsi_npc.classify(cohort / "unseen")
+    for ranges in ({RANGES: digest(Path("model", RANGES).read_bytes())}, {}):
+        digests = {name: value for name, value in predictor.card.file_digests.items() if name != RANGES}
+        predictor.card.model_copy(update={"file_digests": digests | ranges}).write(Path("model"))
+        assert "int8" not in Predictor("model", "auto", "cpu").scorer(len(patches), patches.read).precision
+
+
+@pytest.mark.parametrize("name", DSR_VGG_VARIANTS)
+def test_the_exported_graph_equals_the_network_at_an_odd_size(name):
+    torch.manual_seed(0)
+    model, patches = build(name, size=75), torch.randint(256, (4, 75, 75, 3), dtype=torch.uint8)
+    torch.optim.swa_utils.update_bn([patches], model)
+    assert all(norm.running_mean.any() for norm in model.modules() if isinstance(norm, torch.nn.BatchNorm2d))
+    onnx, reference = export_onnx(model, 75), TorchRuntime(model, "cpu")(patches.numpy())[1]
+    np.testing.assert_allclose(OpenVinoRuntime(onnx)(patches.numpy())[1], reference, atol=0.02)
+    reduced = OpenVinoRuntime(onnx, int8_ranges=measure_ranges(onnx, patches.numpy()))(patches.numpy())[1]
+    assert np.corrcoef(reduced.ravel(), reference.ravel())[0, 1] > 0.5
 
 
 def test_a_damaged_model_is_refused(cohort):

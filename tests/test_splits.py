@@ -11,7 +11,6 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from wsi_npc.cohort.manifest import SlideRecord
 from wsi_npc.cohort.splits import (
-    SUBSETS,
     CohortSlide,
     Split,
     SplitRow,
@@ -23,6 +22,7 @@ from wsi_npc.cohort.splits import (
     write_split,
 )
 from wsi_npc.errors import InputError, LeakError
+from wsi_npc.settings import SUBSETS
 
 CLASSES = ("a", "b", "c")
 STORE = [SlideRecord("007", "P1"), SlideRecord("Two", "P1"), SlideRecord("three", "P2"), SlideRecord("four")]

@@ -1,3 +1,4 @@
+import copy
 import shutil
 from pathlib import Path
 
@@ -8,9 +9,12 @@ from helpers import read_csv, read_json
 
 import wsi_npc
 from wsi_npc import InputError, LeakError
+from wsi_npc.models.backbones import build_backbone
+from wsi_npc.models.classifier import Classifier
 from wsi_npc.training import features, loop
 from wsi_npc.training.augmentation import augment
 from wsi_npc.training.loop import Trainer
+from wsi_npc.training.optimisers import Muon
 from wsi_npc.training.recipe import Augmentation, load_recipe, shipped_folder
 from wsi_npc.training.sampling import Pool
 from wsi_npc.workflows.study_file import read_study
@@ -60,6 +64,27 @@ def test_flips_move_pixels_exactly():
         augment(image.repeat(100, 1, 1, 1), Augmentation(flips="all"), 16).flatten(1), symmetries.flatten(1)
     )
     assert distances.min(1).values.max() < 0.05 and len(distances.argmin(1).unique()) == 8
+
+
+def test_muon_steps_equally_in_every_direction():
+    torch.manual_seed(0)
+    weight = torch.nn.Parameter(torch.zeros(64, 16, 1, 1))
+    weight.grad = gradient = torch.randn(weight.shape) * torch.logspace(0, 1, 16).view(16, 1, 1)
+    Muon([weight], 1, 0).step()
+    strengths = torch.linalg.svdvals(weight.detach().flatten(1))
+    assert strengths.max() < 2 * strengths.min() and (weight * gradient).sum() < 0
+    assert weight.detach().std() == pytest.approx(0.2, rel=0.25)
+
+
+def test_settled_blocks_stop_changing_once_the_crops_end(cohort):
+    patches = wsi_npc.PatchSet(wsi_npc.Store(cohort / "patches.zarr"), {"s1": np.arange(32)})
+    model = Classifier([build_backbone("dsr-vgg", 128)], 4)
+    recipe = load_recipe("default", {"epochs": 2, "small_crop_share": 0.5, "settled_blocks": 2, "input_size": 128})
+    trainer, states = Trainer(model, recipe, patches, patches, 0, "cpu", Path()), []
+    for epoch in range(2):
+        trainer._epoch(epoch, lambda steps: None)
+        states.append(copy.deepcopy(model.backbones[0].network.blocks.state_dict()))
+    assert {name[0] for name, value in states[0].items() if not torch.equal(value, states[1][name])} == set("2345")
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(here, monkeypatch):

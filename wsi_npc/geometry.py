@@ -9,6 +9,7 @@ Pixels = NDArray[np.uint8]
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+Colour = tuple[int, int, int]
 
 
 class Box(NamedTuple):

@@ -11,6 +11,7 @@ StrPath = str | Path
 Precision = Literal["auto", "fp32", "bf16"]
 Compression = Literal["none", "jpeg"]
 
+SUBSETS = ("train", "val", "test")
 DEFAULT_MPP = 0.5
 MPP_RANGE = (0.05, 20.0)
 PATCH_SIZE_RANGE = (16, 4096)

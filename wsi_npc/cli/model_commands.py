@@ -84,6 +84,7 @@ def explain(
     per_class: Annotated[int, Option(help="Without --patch, how many patches of each class.")] = 1,
     target: Annotated[str | None, Option("--class", help="The class to explain.  [default: the predicted one]")] = None,
     mpp: o.ModelMpp = None,
+    objective: o.ModelObjective = None,
     slide_mpp: o.SlideMpp = None,
 ) -> None:
     """Draw Grad-CAM for patches of a store or a place on a slide."""
@@ -100,6 +101,7 @@ def explain(
         per_class=per_class,
         target=target,
         mpp=mpp,
+        objective=objective,
         slide_mpp=slide_mpp,
     )
 

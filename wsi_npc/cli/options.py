@@ -19,6 +19,7 @@ MinTissue = Annotated[float, Option(help="The least share of a patch that must b
 MaxBlur = Annotated[float, Option(help="Drop patches with a higher blur score; sharp tissue is about 0.5.")]
 SlideMpp = Annotated[float | None, Option(help="The scanner's µm/px, in place of what the slides record.")]
 ModelMpp = Annotated[float | None, Option(help="The µm/px of the model's patches, if it records none.")]
+ModelObjective = Annotated[float | None, Option(help="Or their objective, if the model records no scale.")]
 Manifest = Annotated[
     Path | None, Option(help="A CSV, TSV or xlsx table of slide, patient and, optionally, label, site and mpp.")
 ]

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,24 +15,43 @@ sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 
 import openvino  # noqa: E402
 
+from wsi_npc.inference.int8 import quantise, range_meter  # noqa: E402
+
+_CORE = openvino.Core()
+_HEADROOM = 1.25  # for patches that excite a layer more than any in the sample did
+
 
 def cpu_has_bf16() -> bool:
-    return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def _compile(graph: Any, bf16: bool = False) -> Any:
+    options = {
+        "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
+        "NUM_STREAMS": str(core_count()),
+        "INFERENCE_NUM_THREADS": core_count(),
+        "ENABLE_CPU_PINNING": False,
+        "ENABLE_HYPER_THREADING": True,
+    }
+    return _CORE.compile_model(graph, "CPU", options)
+
+
+def measure_ranges(onnx: bytes, patches: Pixels) -> dict[str, float]:
+    """The values that each layer must be able to hold if it is to run in int8."""
+    names, meter = range_meter(_CORE.read_model(onnx))
+    compiled = _compile(meter)
+    largest = np.max([compiled(patch[None]).to_tuple() for patch in patches], 0)
+    return dict(zip(names, np.maximum(_HEADROOM * largest, 1e-6).tolist(), strict=True))
 
 
 class OpenVinoRuntime:
     """Each calling thread runs one patch at a time on its own core, which keeps activations in the cache."""
 
-    def __init__(self, onnx: bytes, *, bf16: bool) -> None:
-        core = openvino.Core()
-        options = {
-            "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
-            "NUM_STREAMS": str(core_count()),
-            "INFERENCE_NUM_THREADS": core_count(),
-            "ENABLE_CPU_PINNING": False,
-            "ENABLE_HYPER_THREADING": True,
-        }
-        self._compiled = core.compile_model(core.read_model(onnx), "CPU", options)
+    def __init__(self, onnx: bytes, *, bf16: bool = False, int8_ranges: Mapping[str, float] | None = None) -> None:
+        graph = _CORE.read_model(onnx)
+        if int8_ranges:
+            quantise(graph, int8_ranges)
+        self._compiled = _compile(graph, bf16)
         self._local = threading.local()
 
     def __call__(self, patches: Pixels) -> tuple[Floats, Floats]:

@@ -8,15 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from wsi_npc.errors import InputError
+from wsi_npc.models.card import DSR_VGG_VARIANTS
 from wsi_npc.models.dsr_vgg import SMALLEST_INPUT, DsrVggEncoder
 from wsi_npc.models.nasnet import NasNetMobile
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-DSR_VGG_VARIANTS: dict[str, dict[str, bool]] = {
-    "dsr-vgg": {},
-    "dsr-vgg-no-shortcut": {"shortcut": False},
-    "dsr-vgg-plain-conv": {"separable": False},
-}
 TIMM_NAMES = {
     "vgg16": "vgg16.tv_in1k",
     "mobilenet": "mobilenetv1_100.ra4_e3600_r224_in1k",

@@ -13,7 +13,13 @@ from wsi_npc.settings import Scale
 
 FORMAT_VERSION = 1
 CARD, WEIGHTS, ONNX, FAMILIARITY = "model.json", "weights.safetensors", "model.onnx", "familiarity.safetensors"
+RANGES = "ranges.json"
 SYNTHETIC_NOTICE = "The model was trained on synthetic slides. Its results say nothing about real tissue."
+DSR_VGG_VARIANTS: dict[str, dict[str, bool]] = {
+    "dsr-vgg": {},
+    "dsr-vgg-no-shortcut": {"shortcut": False},
+    "dsr-vgg-plain-conv": {"separable": False},
+}
 
 
 class Strict(BaseModel):
@@ -95,7 +101,7 @@ class ModelCard(Strict):
         write_json(folder / CARD, self.model_dump(mode="json"))
 
     def check_files(self, folder: Path) -> None:
-        for name in (ONNX, FAMILIARITY):
+        for name in (ONNX, FAMILIARITY, *self.file_digests.keys() & {RANGES}):
             self.read_file(folder, name)
 
     def read_file(self, folder: Path, name: str) -> bytes:

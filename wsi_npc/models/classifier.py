@@ -1,18 +1,12 @@
 """The one model definition: backbones, their concatenated features, and a head."""
 
-import contextlib
-import io
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from wsi_npc.errors import InputError
 from wsi_npc.models.backbones import Backbone, build_backbone
 from wsi_npc.models.card import WEIGHTS, Architecture, ModelCard
 
@@ -60,28 +54,3 @@ def load_classifier(folder: Path, card: ModelCard) -> Classifier:
 def channels_last(model: Classifier) -> Classifier:
     model.to(memory_format=torch.channels_last)
     return model
-
-
-def export_weights(model: Classifier) -> bytes:
-    return safetensors.torch.save(
-        {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
-    )
-
-
-def export_onnx(model: Classifier, size: int) -> bytes:
-    """A graph for one patch at a time, which is the fastest batch size on a CPU."""
-    example = (torch.zeros(1, size, size, 3, dtype=torch.uint8),)
-    options: dict[str, Any] = {"input_names": ["patches"], "output_names": ["logits", "features"], "opset_version": 18}
-    # Where the tracing exporter fails, its log would print the whole graph.
-    with warnings.catch_warnings(), mock.patch.object(torch._C, "_jit_onnx_log"):
-        warnings.simplefilter("ignore")
-        # The tracing exporter takes a fraction of a second where the newer one takes ten, but knows fewer operations.
-        with contextlib.suppress(RuntimeError):
-            graph: Any = io.BytesIO()
-            torch.onnx.export(model.eval(), example, graph, dynamo=False, **options)
-            return bytes(graph.getvalue())
-        try:
-            program: Any = torch.onnx.export(model.eval(), example, dynamo=True, verbose=False, **options)
-        except RuntimeError as error:
-            raise InputError("This model cannot be exported to ONNX, which a CPU runs. Choose another.") from error
-    return bytes(program.model_proto.SerializeToString())

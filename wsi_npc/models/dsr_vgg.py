@@ -21,15 +21,16 @@ class ConvNorm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         conv = self.conv
         assert conv.bias is not None
-        if self.training and conv.in_channels == WIDTHS[0] and conv.kernel_size == (1, 1):
-            return self._folded(x)
+        momentum = self.norm.momentum if self.norm.training else None
+        if momentum is not None and conv.in_channels == WIDTHS[0] and conv.kernel_size == (1, 1):
+            return self._folded(x, momentum)
         # Batch normalisation cancels the bias, so its gradient is zero and not worth a pass over the activations.
         x = functional.conv2d(x, conv.weight, conv.bias.detach(), padding=conv.padding, groups=conv.groups)
         # With three channels there is nothing to vectorise over in channels-last order.
         normalised: Tensor = self.pool(self.norm(x.contiguous() if conv.out_channels == WIDTHS[0] else x))
         return normalised
 
-    def _folded(self, x: Tensor) -> Tensor:
+    def _folded(self, x: Tensor, momentum: float) -> Tensor:
         """The same training step without normalising the wide output, which is 13 MB a patch in the first block.
 
         A linear layer's batch statistics follow from its input's mean and covariance, so they fold into its weights.
@@ -45,8 +46,8 @@ class ConvNorm(nn.Module):
             weight = conv.weight.flatten(1)
             variance = ((weight @ covariance) * weight).sum(1).clamp_min(0)
             with torch.no_grad():
-                norm.running_mean.lerp_(weight @ mean + conv.bias, norm.momentum or 0.0)
-                norm.running_var.lerp_(variance * count / (count - 1), norm.momentum or 0.0)
+                norm.running_mean.lerp_(weight @ mean + conv.bias, momentum)
+                norm.running_var.lerp_(variance * count / (count - 1), momentum)
             weight = weight * (norm.weight * (variance + norm.eps).rsqrt())[:, None]
         # Channels-last by stacking, which hands the gradient back in the planar order of the layers before.
         images = torch.stack(centred.view(x.shape).unbind(1), 3).permute(0, 3, 1, 2)
@@ -83,6 +84,15 @@ class DsrVggEncoder(nn.Module):
         super().__init__()
         blocks = (Block(i, o, separable=separable, shortcut=shortcut) for i, o in pairwise(WIDTHS))
         self.blocks = nn.Sequential(*blocks)
+        self._settled = 0
+
+    def settle(self, count: int) -> None:
+        """Stop training the first blocks, which are most of the work. Call it again after `train()`."""
+        self._settled = count
+        self.blocks[:count].requires_grad_(False).eval()
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.flatten(functional.adaptive_avg_pool2d(self.blocks(x), 1), 1)
+        settled = self._settled if self.training and x.is_cpu else 0
+        if settled:  # One image at a time stays in the cache.
+            x = torch.cat([self.blocks[:settled](image) for image in x.split(1)])
+        return torch.flatten(functional.adaptive_avg_pool2d(self.blocks[settled:](x), 1), 1)

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from wsi_npc.geometry import Box, Integers, Pixels
-from wsi_npc.reports.style import Colour
+from wsi_npc.geometry import Box, Colour, Integers, Pixels
 from wsi_npc.tiling.overview import Overview
 from wsi_npc.tiling.resize import resized
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import cv2
 
 from wsi_npc.cohort.names import id_key
-from wsi_npc.geometry import Integers
+from wsi_npc.geometry import Colour, Integers
 from wsi_npc.reports.drawing import INK, MARGIN, Sheet, View, blend
-from wsi_npc.reports.style import Colour, class_colours
+from wsi_npc.reports.style import class_colours
 from wsi_npc.tiling.plan import PatchPlan
 
 if TYPE_CHECKING:

@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import simplejpeg
 
-from wsi_npc.geometry import Pixels
+from wsi_npc.geometry import Colour, Pixels
 
 if TYPE_CHECKING:
     import jinja2
-
-Colour = tuple[int, int, int]
 
 RESEARCH_NOTICE = "Research use only. Not for diagnosis."
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart. Vermilion is kept for the

@@ -1,10 +1,13 @@
 """The direct path earns trust slide by slide, by agreeing with OpenSlide."""
 
+from itertools import chain
+
 import cv2
 import numpy as np
 
 from wsi_npc.errors import UnreadableRegionError
 from wsi_npc.geometry import Pixels
+from wsi_npc.machine import threaded_map
 from wsi_npc.slides.mosaic import Mosaic
 from wsi_npc.slides.planes import Plane
 
@@ -32,9 +35,12 @@ def agrees(direct: Mosaic, reference: Plane, reduction: int) -> bool:
     """
     corners, side, compared = direct.busy_corners(_PROBES**2), _SIDE // max(1, reduction // 2), 0
     one_sided = False
-    for x, y in (corner for start in range(_PROBES) for corner in corners[start::_PROBES]):
-        x, y = max(0, x - side // 2), max(0, y - side // 2)
-        ours, theirs = _read(direct, x, y, side), _read(reference, x * reduction, y * reduction, side * reduction)
+
+    def both(corner: tuple[int, int]) -> tuple[Pixels | None, Pixels | None]:
+        x, y = (max(0, value - side // 2) for value in corner)
+        return _read(direct, x, y, side), _read(reference, x * reduction, y * reduction, side * reduction)
+
+    for ours, theirs in chain.from_iterable(threaded_map(both, corners[n::_PROBES]) for n in range(_PROBES)):
         if theirs is None:
             one_sided |= ours is not None
             continue

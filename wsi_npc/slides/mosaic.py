@@ -10,9 +10,8 @@ import numpy as np
 import simplejpeg
 
 from wsi_npc.errors import UnreadableRegionError
-from wsi_npc.geometry import Integers, Pixels
+from wsi_npc.geometry import Colour, Integers, Pixels
 from wsi_npc.machine import core_count
-from wsi_npc.slides.planes import Colour
 
 _CACHE_BYTES_PER_CORE, _LARGEST_CACHE = 48 << 20, 384 << 20
 LARGEST_TILE_BYTES = 256 << 20

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_npc.errors import SlideError, UnreadableRegionError
-from wsi_npc.geometry import Integers, Pixels
+from wsi_npc.geometry import Colour, Integers, Pixels
 from wsi_npc.slides.mosaic import ByteReader, Mosaic, Pieces, decode_jpeg
 from wsi_npc.slides.mrxs_files import Index, Ini, damaged, parse_positions
-from wsi_npc.slides.planes import Colour, UnknownLayoutError
+from wsi_npc.slides.planes import UnknownLayoutError
 
 MOST_IMAGES, MOST_FIELDS, MOST_LEVELS = 1 << 26, 1 << 22, 24
 _POSITION_LAYERS = {"VIMSLIDE_POSITION_BUFFER": False, "StitchingIntensityLayer": True}  # whether it is deflated

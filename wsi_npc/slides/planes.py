@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from wsi_npc.geometry import Canvas, Pixels
+from wsi_npc.geometry import Canvas, Colour, Pixels
 
-Colour = tuple[int, int, int]
 WHITE: Colour = (255, 255, 255)
 SYNTHETIC_MARK = "wsi-npc-synthetic"
 

@@ -11,14 +11,14 @@ from typing import Protocol, Self
 import openslide
 
 from wsi_npc.errors import SlideError
-from wsi_npc.geometry import Box, Canvas
+from wsi_npc.geometry import Box, Canvas, Colour
 from wsi_npc.settings import MPP_RANGE
 from wsi_npc.slides.agreement import agrees
 from wsi_npc.slides.mosaic import Mosaic
 from wsi_npc.slides.mrxs import MrxsLayout
 from wsi_npc.slides.mrxs_files import data_folder, stand_in
 from wsi_npc.slides.openslide_reader import OpenSlideReader
-from wsi_npc.slides.planes import Colour, Description, Plane, UnknownLayoutError
+from wsi_npc.slides.planes import Description, Plane, UnknownLayoutError
 
 log = logging.getLogger(__name__)
 

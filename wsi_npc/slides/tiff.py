@@ -9,9 +9,9 @@ import numpy as np
 import tifffile
 
 from wsi_npc.errors import SlideError, UnreadableRegionError
-from wsi_npc.geometry import Box, Canvas, Pixels
+from wsi_npc.geometry import Box, Canvas, Colour, Pixels
 from wsi_npc.slides.mosaic import LARGEST_TILE_BYTES, ByteReader, Mosaic, Pieces, decode_jpeg
-from wsi_npc.slides.planes import Colour, Description, UnknownLayoutError, nominal_downsample
+from wsi_npc.slides.planes import Description, UnknownLayoutError, nominal_downsample
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # it comments on every vendor's quirks
 

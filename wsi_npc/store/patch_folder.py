@@ -13,11 +13,10 @@ from PIL import Image
 from wsi_npc.cohort.names import id_key
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Pixels
-from wsi_npc.settings import PATCH_SIZE_RANGE
+from wsi_npc.settings import PATCH_SIZE_RANGE, SUBSETS
 
 log = logging.getLogger(__name__)
 
-SUBSETS = ("train", "val", "test")
 _SUBSET_NAMES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"} | {s: s for s in SUBSETS}
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
 _IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)

@@ -18,14 +18,14 @@ from wsi_npc.geometry import Floats, Integers, Mask
 from wsi_npc.inference.decision import probabilities_of
 from wsi_npc.inference.torch_runtime import TorchRuntime, to_device
 from wsi_npc.machine import threaded_map
-from wsi_npc.models.backbones import DSR_VGG_VARIANTS
 from wsi_npc.models.card import Calibration
 from wsi_npc.models.classifier import Classifier, as_images
-from wsi_npc.models.dsr_vgg import SMALLEST_INPUT
+from wsi_npc.models.dsr_vgg import SMALLEST_INPUT, DsrVggEncoder
 from wsi_npc.progress import Advance, task
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.training.augmentation import augment
 from wsi_npc.training.features import FeatureCache, stream_outputs
+from wsi_npc.training.optimisers import build_optimisers
 from wsi_npc.training.recipe import Augmentation, Recipe
 from wsi_npc.training.sampling import Pool, spread_sample
 
@@ -51,7 +51,7 @@ def rate_factor(recipe: Recipe, epoch: int, progress: float) -> float:
 
 def crop_size(recipe: Recipe, size: int, progress: float) -> int:
     """Early steps see small crops, which cost less; the last ones see whole patches, as the model will in use."""
-    if not recipe.small_crop_share or size < 2 * SMALLEST_INPUT or not set(recipe.model) <= set(DSR_VGG_VARIANTS):
+    if not recipe.small_crop_share or size < 2 * SMALLEST_INPUT or not recipe.is_dsr_vgg:
         return size
     return size // SMALLEST_INPUT * SMALLEST_INPUT // 2 if progress < recipe.small_crop_share else size
 
@@ -68,13 +68,16 @@ class Trainer:
         self.augmented &= recipe.augment != Augmentation() or recipe.small_crop_share > 0
         self.trainable = model.head if recipe.frozen else model
         self.loss_weights = to_tensor(self.pool.class_weights(), device) if recipe.class_weights else None
-        rate, decay = recipe.learning_rate, recipe.weight_decay
-        self.optimiser = torch.optim.AdamW(self.trainable.parameters(), rate, weight_decay=decay, fused=True)
+        self.optimisers = build_optimisers(model, recipe)
+        self._peak_rates = [group["lr"] for group in self._groups()]
         self.caches: dict[PatchSet, FeatureCache] = {}
         if recipe.frozen:
             key = digest(*(value.cpu().numpy().tobytes() for value in model.backbones.state_dict().values()))
             for patches in (val,) if self.augmented.all() else (train, val):
                 self.caches[patches] = FeatureCache(cache, key, self.runtime, patches, self.size, model.width)
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimiser in self.optimisers for group in optimiser.param_groups]
 
     def fit(self, checkpoint: Path) -> Curve:
         """Train to the last epoch, starting after the one in `checkpoint`."""
@@ -82,7 +85,8 @@ class Trainer:
         if checkpoint.exists():
             state = torch.load(checkpoint, "cpu", weights_only=True)
             self.trainable.load_state_dict(state["model"])
-            self.optimiser.load_state_dict(state["optimiser"])
+            for optimiser in self.optimisers:
+                optimiser.load_state_dict(state[_checkpoint_key(optimiser)])
             curve = state["curve"]
             log.info("Resuming after epoch %d.", len(curve))
         epochs = self.recipe.epochs
@@ -91,12 +95,20 @@ class Trainer:
                 figures = self._epoch(epoch, advance) | self._validate()
                 curve.append({"epoch": epoch + 1} | figures)
                 saved = io.BytesIO()
-                state = {"model": self.trainable.state_dict(), "optimiser": self.optimiser.state_dict(), "curve": curve}
-                torch.save(state, saved)
+                state = {_checkpoint_key(optimiser): optimiser.state_dict() for optimiser in self.optimisers}
+                torch.save(state | {"model": self.trainable.state_dict(), "curve": curve}, saved)
                 write_atomically(checkpoint, saved.getvalue())
                 described = ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in figures.items())
                 log.info("Epoch %d/%d: %s", epoch + 1, epochs, described)
+        self._settle(1)  # for a run that resumed after its last epoch
         return curve
+
+    def _settle(self, progress: float) -> None:
+        """The first blocks see little more than a nucleus, so they have learnt what they can from the crops."""
+        if crop_size(self.recipe, self.size, 0) < crop_size(self.recipe, self.size, progress):
+            for backbone in self.model.backbones:
+                if isinstance(backbone.network, DsrVggEncoder):
+                    backbone.network.settle(self.recipe.settled_blocks)
 
     def _epoch(self, epoch: int, advance: Advance) -> dict[str, float]:
         # Seeding each epoch afresh makes a resumed run equal to an unbroken one.
@@ -107,13 +119,16 @@ class Trainer:
         totals = torch.zeros(2, device=self.device)
         for step, (batch, loaded) in enumerate(zip(batches, threaded_map(self._load, batches, 4), strict=True)):
             progress = (epoch + (step + 0.5) / len(batches)) / recipe.epochs
-            self.optimiser.param_groups[0]["lr"] = recipe.learning_rate * rate_factor(recipe, epoch, progress)
+            for group, peak in zip(self._groups(), self._peak_rates, strict=True):
+                group["lr"] = peak * rate_factor(recipe, epoch, progress)
+            self._settle(progress)
             labels = to_tensor(self.pool.labels[batch], self.device)
             logits = self._logits(batch, *loaded, crop_size(recipe, self.size, progress))
             loss = functional.cross_entropy(logits, labels, self.loss_weights, label_smoothing=recipe.label_smoothing)
-            self.optimiser.zero_grad()
+            self.trainable.zero_grad()
             loss.backward()
-            self.optimiser.step()
+            for optimiser in self.optimisers:
+                optimiser.step()
             totals += torch.stack([loss.detach() * len(batch), (logits.argmax(1) == labels).sum()])
             advance(len(batch))
         mean_loss, accuracy = (totals / sum(map(len, batches))).tolist()
@@ -162,6 +177,10 @@ class Trainer:
             "val_loss": log_loss(probabilities, truth),
             "val_accuracy": float(np.mean(probabilities.argmax(1) == truth)),
         }
+
+
+def _checkpoint_key(optimiser: torch.optim.Optimizer) -> str:
+    return "optimiser" if isinstance(optimiser, torch.optim.AdamW) else "muon"
 
 
 def to_tensor(values: np.ndarray, device: str) -> Tensor:

@@ -8,7 +8,7 @@ import yaml
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from wsi_npc.errors import InputError
-from wsi_npc.models.card import Strict, explain_invalid
+from wsi_npc.models.card import DSR_VGG_VARIANTS, Strict, explain_invalid
 from wsi_npc.settings import StrPath
 
 _LARGEST_OWN_SIZE = 512
@@ -42,11 +42,14 @@ class Recipe(Strict):
 
     epochs: int = Field(default=20, ge=1, le=100_000)
     batch_size: int = Field(default=32, ge=2, le=65_536)
+    initialisation: Literal["random", "pass-through"] = "random"
+    optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = Field(default=3e-4, gt=0)
     weight_decay: float = Field(default=1e-4, ge=0)
     schedule: Literal["cosine", "warmup-linear"] = "cosine"
     label_smoothing: Share = 0
     small_crop_share: Share = 0
+    settled_blocks: int = Field(default=0, ge=0, le=5)
     renormalise: bool = False
 
     weighted_sampling: bool = False
@@ -65,6 +68,10 @@ class Recipe(Strict):
         if self.weights and len(self.weights) != len(self.model):
             raise ValueError("`weights` needs one file for each model")
         return self
+
+    @property
+    def is_dsr_vgg(self) -> bool:
+        return set(self.model) <= set(DSR_VGG_VARIANTS)
 
     def size_for(self, patch_size: int) -> int:
         """The store's own patch size, unless DSR-VGG cannot take it or a batch would not fit in memory."""

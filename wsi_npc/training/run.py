@@ -1,5 +1,6 @@
 """From a recipe and patches to the files of a model folder."""
 
+import json
 import logging
 import time
 from pathlib import Path
@@ -14,11 +15,14 @@ from wsi_npc.evaluation.complexity import count_gmac
 from wsi_npc.files import digest
 from wsi_npc.inference.decision import probabilities_of
 from wsi_npc.inference.familiarity import Familiarity, hues_of
+from wsi_npc.inference.openvino_runtime import measure_ranges
 from wsi_npc.machine import core_count, keep_freed_memory
 from wsi_npc.models.backbones import build_backbone
-from wsi_npc.models.card import FAMILIARITY, ONNX, WEIGHTS, Architecture, Calibration, Normalisation
-from wsi_npc.models.classifier import Classifier, channels_last, export_onnx, export_weights
+from wsi_npc.models.card import FAMILIARITY, ONNX, RANGES, WEIGHTS, Architecture, Calibration, Normalisation
+from wsi_npc.models.classifier import Classifier, channels_last
+from wsi_npc.models.export import export_onnx, export_weights
 from wsi_npc.store.patch_set import PatchSet
+from wsi_npc.training.initialising import initialise_pass_through
 from wsi_npc.training.loop import Curve, Trainer
 from wsi_npc.training.recipe import Recipe
 from wsi_npc.training.renormalising import renormalise
@@ -26,7 +30,7 @@ from wsi_npc.training.sampling import spread_sample
 
 log = logging.getLogger(__name__)
 
-_FAMILIARITY_PATCHES = 1024
+_FAMILIARITY_PATCHES, _RANGE_PATCHES = 1024, 256
 
 
 def train_model(
@@ -44,6 +48,8 @@ def train_model(
         for name, file in zip(recipe.model, files, strict=True)
     ]
     model = channels_last(Classifier(backbones, len(train.classes), recipe.hidden, recipe.dropout))
+    if recipe.initialisation == "pass-through" and recipe.is_dsr_vgg:
+        initialise_pass_through(model)
     started = time.monotonic()
     trainer = Trainer(model, recipe, train, val, seed, device, cache)
     try:
@@ -56,6 +62,9 @@ def train_model(
     calibration, familiarity = _calibrate(trainer), _familiarity(trainer)
     model.cpu()
     contents = {WEIGHTS: export_weights(model), ONNX: export_onnx(model, size), FAMILIARITY: familiarity.to_bytes()}
+    if recipe.is_dsr_vgg:
+        sample = train.read(spread_sample(train.labels, _RANGE_PATCHES), size)
+        contents[RANGES] = json.dumps(measure_ranges(contents[ONNX], sample)).encode()
     hub_configs = {name: b.hub_config for name, b in zip(recipe.model, backbones, strict=True) if b.hub_config}
     fields = {
         "input_size": size,

@@ -12,7 +12,8 @@ from wsi_npc.errors import InputError, LeakError
 from wsi_npc.evaluation.scored import ScoredPatches
 from wsi_npc.files import refuse_foreign_folder, write_atomically, write_json
 from wsi_npc.inference.decision import labels_of
-from wsi_npc.inference.predictor import Predictions, Predictor
+from wsi_npc.inference.predictor import Predictor
+from wsi_npc.inference.scorer import Predictions
 from wsi_npc.machine import threaded_map
 from wsi_npc.models.card import SYNTHETIC_NOTICE, ModelCard, read_card
 from wsi_npc.models.provenance import Specimen

@@ -37,6 +37,7 @@ def explain(
     per_class: int = 1,
     target: str | None = None,
     mpp: float | None = None,
+    objective: float | None = None,
     slide_mpp: float | None = None,
 ) -> Path:
     """Draw Grad-CAM for a store's patches, given as (slide ID, number), or a slide's patch with its corner `at`.
@@ -49,7 +50,7 @@ def explain(
         raise InputError(f"--out must name a .png file, not {out}.")
     chosen = positive_class(card, target, "--class") if target else None
     if Path(source).is_file():
-        examples = [_from_slide(Path(source), at, model_scale(card, mpp, None), slide_mpp)]
+        examples = [_from_slide(Path(source), at, model_scale(card, mpp, objective), slide_mpp)]
     elif at is not None:
         raise InputError(f"--at is a place on a slide, and {source} is not a slide file.")
     else:

@@ -12,10 +12,10 @@ from wsi_npc.errors import InputError, StoreError
 from wsi_npc.files import csv_text, digest, write_atomically
 from wsi_npc.machine import threaded_map
 from wsi_npc.progress import Advance, task
-from wsi_npc.settings import STORE, Compression, Scale, StrPath
+from wsi_npc.settings import STORE, SUBSETS, Compression, Scale, StrPath
 from wsi_npc.slides.naming import naming_problem
 from wsi_npc.store import arrays
-from wsi_npc.store.patch_folder import SUBSETS, PatchFile, commonest_side, group_by_slide, list_patch_files, load_rgb
+from wsi_npc.store.patch_folder import PatchFile, commonest_side, group_by_slide, list_patch_files, load_rgb
 from wsi_npc.store.slide import record_attributes, write_labels
 from wsi_npc.store.store import Store
 from wsi_npc.tiling.resize import resized

@@ -10,11 +10,12 @@ import numpy as np
 
 from wsi_npc.evaluation.complexity import count_gmac
 from wsi_npc.inference.openvino_runtime import OpenVinoRuntime
-from wsi_npc.inference.predictor import Runtime
+from wsi_npc.inference.scorer import Runtime
 from wsi_npc.inference.torch_runtime import TorchRuntime
 from wsi_npc.machine import core_count, resolve_device, threaded_map
 from wsi_npc.models.card import CARD, Architecture, read_card
-from wsi_npc.models.classifier import build_classifier, channels_last, export_onnx
+from wsi_npc.models.classifier import build_classifier, channels_last
+from wsi_npc.models.export import export_onnx
 from wsi_npc.reports.study_table import efficiency_index
 from wsi_npc.settings import StrPath, require_range
 
@@ -44,9 +45,7 @@ def profile(
             architecture, count = card.architecture, len(card.classes)
         model, size = channels_last(build_classifier(architecture, count)), architecture.input_size
         parameters, gmac = model.parameter_count(), count_gmac(model, size)
-        runtime = (
-            OpenVinoRuntime(export_onnx(model, size), bf16=False) if device == "cpu" else TorchRuntime(model, device)
-        )
+        runtime = OpenVinoRuntime(export_onnx(model, size)) if device == "cpu" else TorchRuntime(model, device)
         index = None if accuracy is None else efficiency_index(accuracy, parameters, gmac)
         row = {"name": str(name), "parameters": parameters, "gmac": gmac} | _speed(
             runtime, size, 1 if device == "cpu" else 64

@@ -8,7 +8,6 @@ from typing import Literal
 
 from wsi_npc.cohort.manifest import read_manifest
 from wsi_npc.cohort.splits import (
-    SUBSETS,
     CohortSlide,
     Split,
     SplitBy,
@@ -23,7 +22,7 @@ from wsi_npc.cohort.splits import (
 from wsi_npc.errors import InputError
 from wsi_npc.files import digest
 from wsi_npc.models.provenance import Specimen
-from wsi_npc.settings import SPLITS, STORE, StrPath
+from wsi_npc.settings import SPLITS, STORE, SUBSETS, StrPath
 from wsi_npc.store.patch_set import Members
 from wsi_npc.store.store import Store
 from wsi_npc.workflows.cohort import manifest_records

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from wsi_npc.cohort.manifest import SlideRecord
 from wsi_npc.cohort.names import id_key, listing, slide_id_from
-from wsi_npc.cohort.splits.values import SUBSETS, Split
+from wsi_npc.cohort.splits.values import Split
 from wsi_npc.errors import InputError, LeakError
+from wsi_npc.settings import SUBSETS
 
 log = logging.getLogger(__name__)
 

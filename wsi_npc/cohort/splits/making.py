@@ -11,9 +11,10 @@ import numpy as np
 from wsi_npc.cohort.names import id_key, listing
 from wsi_npc.cohort.splits.balancing import Bins, assign, assign_patches
 from wsi_npc.cohort.splits.units import class_counts, patient_units, site_units, slide_units
-from wsi_npc.cohort.splits.values import SUBSETS, CohortSlide, Split, SplitRow
+from wsi_npc.cohort.splits.values import CohortSlide, Split, SplitRow
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Integers
+from wsi_npc.settings import SUBSETS
 
 log = logging.getLogger(__name__)
 

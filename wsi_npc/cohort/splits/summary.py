@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from wsi_npc.cohort.manifest import SlideRecord
 from wsi_npc.cohort.names import id_key, spellings
 from wsi_npc.cohort.splits.units import patch_counts
-from wsi_npc.cohort.splits.values import SUBSETS, CohortSlide, Split
+from wsi_npc.cohort.splits.values import CohortSlide, Split
 from wsi_npc.geometry import Integers
+from wsi_npc.settings import SUBSETS
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ from wsi_npc.cohort.manifest import SlideRecord
 from wsi_npc.cohort.names import listing
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Integers
-
-SUBSETS = ("train", "val", "test")
+from wsi_npc.settings import SUBSETS
 
 
 @dataclass(frozen=True)
