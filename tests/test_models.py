@@ -1,5 +1,6 @@
 import copy
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +78,12 @@ def test_folded_normalisation_trains_like_the_plain_layers():
     torch.testing.assert_close(*outcomes)
 
 
-@pytest.mark.parametrize("name", ["shufflenet-v2", "mobilenet+test_efficientnet", "test_vit", "test_convnext"])
+NASNET = pytest.param(
+    "nasnet-mobile", marks=pytest.mark.skipif(not find_spec("keras"), reason="needs the nasnet extra")
+)
+
+
+@pytest.mark.parametrize("name", ["shufflenet-v2", "mobilenet+test_efficientnet", "test_vit", "test_convnext", NASNET])
 def test_other_backbones_run_the_same_on_openvino_and_have_grad_cam(name):
     torch.manual_seed(0)
     model, patches = (

@@ -10,8 +10,13 @@ from wsi_npc.errors import InputError
 StrPath = str | Path
 Precision = Literal["auto", "fp32", "bf16"]
 Compression = Literal["none", "jpeg"]
+Frame = Literal["canvas", "qupath", "cytomine"]
+SplitUnit = Literal["patient", "slide", "site", "patch"]
+SplitBy = Literal[SplitUnit, "folder"]
+TestedSubset = Literal["test", "val", "all"]
 
 SUBSETS = ("train", "val", "test")
+SUBSET_NAMES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"} | {s: s for s in SUBSETS}
 DEFAULT_MPP = 0.5
 MPP_RANGE = (0.05, 20.0)
 PATCH_SIZE_RANGE = (16, 4096)
@@ -66,7 +71,7 @@ class Selection:
 class Labelling:
     """How outlines become patch labels. `class_map` renames classes; a class mapped to None is ignored."""
 
-    frame: Literal["canvas", "qupath", "cytomine"] | None = None
+    frame: Frame | None = None
     class_map: Mapping[str, str | None] = field(default_factory=dict)
     min_cover: float = 0.5
     annotated_only: bool = False

@@ -2,14 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 import wsi_npc
 from wsi_npc.cli import options as o
 from wsi_npc.cli.terminal import finish, print_json, print_table
-from wsi_npc.settings import SPLITS, STORE, Compute, Labelling, Scale, Selection
+from wsi_npc.settings import SPLITS, STORE, Compute, Frame, Labelling, Scale, Selection, SplitBy
 
 
 def info(
@@ -52,7 +52,7 @@ def tile(
     manifest: o.Manifest = None,
     annotations: Annotated[Path | None, Option(help="A folder of QuPath, ASAP, Aperio or Cytomine outlines.")] = None,
     annotation_frame: Annotated[
-        Literal["canvas", "qupath", "cytomine"] | None,
+        Frame | None,
         Option(help="The outlines' coordinates, if not their format's own."),
     ] = None,
     annotated_only: Annotated[bool, Option("--annotated-only", help="Store only labelled patches.")] = False,
@@ -126,7 +126,7 @@ def split(
     out: Annotated[Path, Option(help="The file to write.")] = SPLITS,
     manifest: o.Manifest = None,
     by: Annotated[
-        o.SplitBy,
+        SplitBy,
         Option(help="What is kept together. patch inflates scores; folder keeps an imported split."),
     ] = "patient",
     fractions: Annotated[

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -10,7 +10,7 @@ import wsi_npc
 from wsi_npc.cli import options as o
 from wsi_npc.cli.terminal import finish, print_json, print_table
 from wsi_npc.errors import InputError
-from wsi_npc.settings import EVALUATION, MODEL, SPLITS, STORE, Compute
+from wsi_npc.settings import EVALUATION, MODEL, SPLITS, STORE, Compute, SplitBy, TestedSubset
 
 
 def train(
@@ -50,9 +50,7 @@ def evaluate(
     ] = None,
     splits: Annotated[Path | None, Option(help="The split.  [default: splits.csv, or else the whole store]")] = None,
     fold: Annotated[int | None, Option(help="Which fold of the split.  [default: the model's own]")] = None,
-    subset: Annotated[
-        Literal["test", "val", "all"], Option(help="all is the whole store, whatever the split.")
-    ] = "test",
+    subset: Annotated[TestedSubset, Option(help="all is the whole store, whatever the split.")] = "test",
     precision: o.PrecisionOption = "auto",
     device: o.Device = "auto",
 ) -> None:
@@ -130,7 +128,7 @@ def run(
     slides: Annotated[Path | None, Option(help="In place of the study's folder of slides.")] = None,
     manifest: o.Manifest = None,
     annotations: Annotated[Path | None, Option(help="In place of the study's folder of annotations.")] = None,
-    by: Annotated[o.SplitBy | None, Option(help="In place of the study's splits.")] = None,
+    by: Annotated[SplitBy | None, Option(help="In place of the study's splits.")] = None,
     only: Annotated[list[str] | None, Option(metavar="MODEL", help="Run only this model. Repeatable.")] = None,
     seed: Annotated[list[int] | None, Option(metavar="N", help="In place of the study's seeds. Repeatable.")] = None,
     epochs: o.Epochs = None,

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
 from wsi_npc.errors import InputError
 from wsi_npc.settings import Compression, Precision
 
-SplitBy = Literal["patient", "slide", "site", "patch", "folder"]
 SlidePaths = Annotated[list[Path], Argument(metavar="PATH", help="Slide files, or folders to search.")]
 OptionalStore = Annotated[Path | None, Argument(help="The patch store.  [default: patches.zarr]")]
 Model = Annotated[Path, Option(help="The model folder.")]

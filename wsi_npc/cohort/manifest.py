@@ -12,8 +12,6 @@ from wsi_npc.cohort.names import id_key, listing, slide_id_from, spellings
 from wsi_npc.cohort.tables import Row, Table, read_table
 from wsi_npc.errors import InputError
 
-__all__ = ["HEADERS", "Manifest", "SlideRecord", "id_key", "read_manifest"]
-
 log = logging.getLogger(__name__)
 
 # In order of preference: one patient can have several cases, so `patient` comes before `case`.

@@ -4,9 +4,9 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import PureWindowsPath
 
-_FILE_SUFFIXES = frozenset(
-    ".mrxs .svs .tif .tiff .btf .ndpi .vms .vmu .scn .bif .svslide .czi .dcm .avs .qptiff .png .jpg .jpeg".split()  # noqa: SIM905
-)
+from wsi_npc.slides.naming import SLIDE_SUFFIXES
+
+_FILE_SUFFIXES = SLIDE_SUFFIXES | {".png", ".jpg", ".jpeg"}
 
 
 def id_key(text: str) -> str:

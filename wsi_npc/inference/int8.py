@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from openvino import Model, opset13
+from openvino import Model, Type, opset13
 
 _FEWEST_CHANNELS = 32
 # Without VNNI, products are summed in 16 bits, where weights of a full 8 bits would overflow.
@@ -25,6 +25,9 @@ def range_meter(graph: Any) -> tuple[list[str], Any]:
 
 def quantise(graph: Any, ranges: Mapping[str, float]) -> None:
     """`ranges` has the largest input of each convolution. None is negative, since they all follow a ReLU."""
+    # OpenVINO would take the pixels for quantised values too, and pool them in int8, which is slow with three channels.
+    graph.get_parameters()[0].set_element_type(Type.f32)
+    graph.validate_nodes_and_infer_types()
     convolutions = _wide_convolutions(graph)
     for name, largest in ranges.items():
         inputs, weights = convolutions[name].inputs()

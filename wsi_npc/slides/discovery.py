@@ -9,14 +9,9 @@ from pathlib import Path
 
 from wsi_npc.errors import InputError
 from wsi_npc.settings import StrPath
+from wsi_npc.slides.naming import SLIDE_SUFFIXES
 
 log = logging.getLogger(__name__)
-
-# iSyntax and VSI cannot be read, but they are slides, and every slide is either done or listed with its reason.
-SLIDE_SUFFIXES = {
-    *(".mrxs", ".svs", ".tif", ".tiff", ".btf", ".tf8", ".ndpi", ".vms", ".vmu", ".scn", ".bif", ".svslide"),
-    *(".czi", ".dcm", ".avs", ".qptiff", ".isyntax", ".vsi"),
-}
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,10 @@ from PIL import Image
 from wsi_npc.cohort.names import id_key
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Pixels
-from wsi_npc.settings import PATCH_SIZE_RANGE, SUBSETS
+from wsi_npc.settings import PATCH_SIZE_RANGE, SUBSET_NAMES
 
 log = logging.getLogger(__name__)
 
-_SUBSET_NAMES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"} | {s: s for s in SUBSETS}
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
 _IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
@@ -44,7 +43,7 @@ def _images(folder: Path) -> list[Path]:
 def list_patch_files(folder: Path, ignored: Collection[str] = ()) -> list[PatchFile]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give a folder that holds one folder of images per class.")
-    subsets = {path: _SUBSET_NAMES.get(path.name.lower()) for path in _subfolders(folder)}
+    subsets = {path: SUBSET_NAMES.get(path.name.lower()) for path in _subfolders(folder)}
     parents: dict[Path, str | None] = {folder: None}
     if any(subsets.values()):
         if strays := [path for path, subset in subsets.items() if not subset and _images(path)]:

@@ -8,6 +8,7 @@ import numpy as np
 from wsi_npc.errors import SlideError
 from wsi_npc.geometry import Canvas, Integers
 from wsi_npc.settings import Scale
+from wsi_npc.slides.slide import LEVEL_TOLERANCE
 
 MOST_PLACES = 50_000_000
 
@@ -41,7 +42,7 @@ def lay_grid(canvas: Canvas, patch_size: int, downsample: float, overlap: float)
 
     Corners and sides are multiples of a power of two, so they are whole pixels at any level that could be read.
     """
-    quantum = 2 ** max(0, math.floor(math.log2(downsample * 1.02)))
+    quantum = 2 ** max(0, math.floor(math.log2(downsample * LEVEL_TOLERANCE)))
     extent = max(1, round(patch_size * downsample / quantum)) * quantum
     stride = max(1, round(extent * (1 - overlap) / quantum)) * quantum
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +18,13 @@ from wsi_npc.machine import threaded_map
 from wsi_npc.models.card import SYNTHETIC_NOTICE, ModelCard, read_card
 from wsi_npc.models.provenance import Specimen
 from wsi_npc.progress import task
-from wsi_npc.settings import EVALUATION, MODEL, SPLITS, STORE, Precision, StrPath
+from wsi_npc.settings import EVALUATION, MODEL, SPLITS, STORE, Precision, StrPath, TestedSubset
 from wsi_npc.store.patch_set import Members, PatchSet
 from wsi_npc.store.store import Store
 from wsi_npc.workflows.splitting import PATCH_SPLIT_NOTICE, CheckedSplit, specimen_of
 
 log = logging.getLogger(__name__)
 
-Subset = Literal["test", "val", "all"]
 METRICS, PREDICTIONS = "metrics.json", "predictions.csv"
 VALIDATION_NOTICE = "These are validation figures, not test figures: this subset may have tuned the model."
 _BATCH = 32
@@ -39,7 +38,7 @@ def evaluate(
     model: StrPath | Sequence[StrPath] = MODEL,
     splits: StrPath | None = None,
     fold: int | None = None,
-    subset: Subset = "test",
+    subset: TestedSubset = "test",
     precision: Precision = "auto",
     device: str = "auto",
 ) -> dict[str, Any]:
@@ -69,7 +68,7 @@ def evaluate(
 
 
 def _test_set(
-    store: Store, card: ModelCard, splits: StrPath, fold: int | None, subset: Subset
+    store: Store, card: ModelCard, splits: StrPath, fold: int | None, subset: TestedSubset
 ) -> tuple[Members, list[Specimen]]:
     """The patches to test on, after refusing anyone whom the model has seen."""
     ours, theirs = store.scale.mpp and store.scale.mpp * store.scale.patch_size, card.patch_um
@@ -126,7 +125,7 @@ def _score(predictor: Predictor, store: Store, members: Members, specimens: list
 
 
 def write_evaluation(
-    scored: ScoredPatches, store: Store, cards: Sequence[ModelCard], out: Path, subset: Subset, by_patch: bool
+    scored: ScoredPatches, store: Store, cards: Sequence[ModelCard], out: Path, subset: TestedSubset, by_patch: bool
 ) -> dict[str, Any]:
     from wsi_npc.reports.evaluation_page import evaluation_page
 

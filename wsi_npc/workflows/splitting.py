@@ -4,13 +4,11 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from wsi_npc.cohort.manifest import read_manifest
 from wsi_npc.cohort.splits import (
     CohortSlide,
     Split,
-    SplitBy,
     SplitRow,
     SubsetCount,
     check_split,
@@ -22,7 +20,7 @@ from wsi_npc.cohort.splits import (
 from wsi_npc.errors import InputError
 from wsi_npc.files import digest
 from wsi_npc.models.provenance import Specimen
-from wsi_npc.settings import SPLITS, STORE, SUBSETS, StrPath
+from wsi_npc.settings import SPLITS, STORE, SUBSETS, SplitBy, StrPath
 from wsi_npc.store.patch_set import Members
 from wsi_npc.store.store import Store
 from wsi_npc.workflows.cohort import manifest_records
@@ -38,7 +36,7 @@ def split(
     *,
     manifest: StrPath | None = None,
     columns: Mapping[str, str] | None = None,
-    by: SplitBy | Literal["folder"] = "patient",
+    by: SplitBy = "patient",
     fractions: tuple[float, float, float] | None = None,
     folds: int | None = None,
     seed: int = 0,
@@ -91,8 +89,6 @@ class CheckedSplit:
 
     @classmethod
     def read(cls, store: Store, path: StrPath, fold: int | None, usual_fold: int | None = None) -> "CheckedSplit":
-        if not Path(path).is_file():
-            raise InputError(f"There is no split at {path}. Make one with `wsi-npc split`, or name one with --splits.")
         whole = read_split(Path(path))
         selected = whole.select(usual_fold if fold is None and whole.folds else fold)
         return cls(store, check_split(selected, [slide.record for slide in store.slides.values()]))

@@ -3,19 +3,18 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from wsi_npc.cohort.splits import SplitBy
 from wsi_npc.errors import InputError
 from wsi_npc.models.card import Strict, explain_invalid
-from wsi_npc.settings import STORE
+from wsi_npc.settings import STORE, SplitBy
 from wsi_npc.training.recipe import Recipe, load_recipe, read_yaml
 
 
 class SplitPlan(Strict):
-    by: SplitBy | Literal["folder"] = "patient"
+    by: SplitBy = "patient"
     folds: int | None = None
     fractions: tuple[float, float, float] | None = None
     seed: int = 0

@@ -1,13 +1,11 @@
 """Outlines from QuPath, ASAP, Aperio and Cytomine, and the patch labels that they give."""
 
-from wsi_npc.cohort.annotations.frames import Frame
 from wsi_npc.cohort.annotations.labelling import PatchLabels, label_patches
 from wsi_npc.cohort.annotations.matching import match_annotations
 from wsi_npc.cohort.annotations.outlines import Outline, SlideAnnotations
 from wsi_npc.cohort.annotations.tissue_check import check_outlines_on_tissue
 
 __all__ = [
-    "Frame",
     "Outline",
     "PatchLabels",
     "SlideAnnotations",

@@ -1,14 +1,14 @@
 """The coordinate frames that annotation tools draw in."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import shapely
 
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Canvas
+from wsi_npc.settings import Frame
 
-Frame = Literal["canvas", "qupath", "cytomine"]
 FRAMES: tuple[Frame, ...] = get_args(Frame)
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import shapely
 
-from wsi_npc.cohort.annotations.frames import Drawing, Frame
+from wsi_npc.cohort.annotations.frames import Drawing
 from wsi_npc.cohort.annotations.shapes import NO_AREA, joined, points, polygon
+from wsi_npc.settings import Frame
 
 _OLD_OBJECT_IDS = ("PathDetectionObject", "PathCellObject", "PathTileObject", "PathRootObject", "TMACoreObject")
 

@@ -9,12 +9,13 @@ from types import MappingProxyType
 import shapely
 
 from wsi_npc.cohort.annotations.cytomine import CytomineShape
-from wsi_npc.cohort.annotations.frames import Drawing, Frame, to_canvas
+from wsi_npc.cohort.annotations.frames import Drawing, to_canvas
 from wsi_npc.cohort.annotations.reading import blaming, read_drawings
 from wsi_npc.cohort.annotations.shapes import from_wkt, repaired
 from wsi_npc.cohort.names import id_key
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Canvas
+from wsi_npc.settings import Frame
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,11 @@ import numpy as np
 import shapely
 
 from wsi_npc.cohort.annotations.coverage import Squares
-from wsi_npc.cohort.annotations.frames import FRAMES, Frame
+from wsi_npc.cohort.annotations.frames import FRAMES
 from wsi_npc.cohort.annotations.outlines import ClassMap, Outline, SlideAnnotations, on_canvas
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Canvas, Integers
+from wsi_npc.settings import Frame
 
 log = logging.getLogger(__name__)
 

@@ -2,15 +2,13 @@
 
 from wsi_npc.cohort.splits.checking import check_split
 from wsi_npc.cohort.splits.csv_file import read_split, write_split
-from wsi_npc.cohort.splits.making import DEFAULT_FRACTIONS, SplitBy, make_split
+from wsi_npc.cohort.splits.making import make_split
 from wsi_npc.cohort.splits.summary import SubsetCount, summarise_split
 from wsi_npc.cohort.splits.values import CohortSlide, Split, SplitRow
 
 __all__ = [
-    "DEFAULT_FRACTIONS",
     "CohortSlide",
     "Split",
-    "SplitBy",
     "SplitRow",
     "SubsetCount",
     "check_split",

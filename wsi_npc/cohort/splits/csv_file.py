@@ -9,6 +9,7 @@ from wsi_npc.cohort.splits.values import Split, SplitRow
 from wsi_npc.cohort.tables import Row, read_table
 from wsi_npc.errors import InputError
 from wsi_npc.files import csv_text, write_atomically
+from wsi_npc.settings import SUBSET_NAMES
 
 _HEADERS = {
     "slide_id": HEADERS["slide"],
@@ -16,11 +17,6 @@ _HEADERS = {
     "split": ("split", "subset", "set"),
     "fold": ("fold",),
     "patch": ("patch",),
-}
-_SUBSET_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
 }
 _NUMBER = re.compile(r"\d{1,9}([.,]\d{1,2})?([eE]\+0\d)?")
 
@@ -63,7 +59,7 @@ def _split_row(path: Path, row: Row, numbered: list[str]) -> SplitRow:
     cells = row.cells
     if not cells["slide_id"]:
         raise InputError(f"{path}, line {row.line}: the slide ID is missing. Fill it in or delete the row.")
-    subset = _SUBSET_NAMES.get(id_key(cells["split"]))
+    subset = SUBSET_NAMES.get(id_key(cells["split"]))
     if subset is None:
         raise InputError(
             f"{path}, line {row.line}: '{cells['split']}' is not a subset. "

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 
@@ -14,11 +14,10 @@ from wsi_npc.cohort.splits.units import class_counts, patient_units, site_units,
 from wsi_npc.cohort.splits.values import CohortSlide, Split, SplitRow
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Integers
-from wsi_npc.settings import SUBSETS
+from wsi_npc.settings import SUBSETS, SplitUnit
 
 log = logging.getLogger(__name__)
 
-SplitBy = Literal["patient", "slide", "site", "patch"]
 Fractions = tuple[float, float, float]
 
 DEFAULT_FRACTIONS: Fractions = (0.5, 0.25, 0.25)
@@ -57,7 +56,7 @@ def make_split(
     slides: Sequence[CohortSlide],
     classes: Sequence[str],
     *,
-    by: SplitBy = "patient",
+    by: SplitUnit = "patient",
     fractions: Fractions | None = None,
     folds: int | None = None,
     seed: int = 0,
@@ -83,8 +82,8 @@ def make_split(
 def _check_request(
     slides: Sequence[CohortSlide], by: str, fractions: Fractions | None, folds: int | None, seed: int
 ) -> None:
-    if by not in get_args(SplitBy):
-        raise InputError(f"Cannot split by '{by}'. Give --by one of {listing(get_args(SplitBy))}.")
+    if by not in get_args(SplitUnit):
+        raise InputError(f"Cannot split by '{by}'. Give --by one of {listing(get_args(SplitUnit))}.")
     if not slides:
         raise InputError("There are no slides to split. Give a store with slides, or --manifest.")
     if repeated := [key for key, n in Counter(id_key(slide.record.slide_id) for slide in slides).items() if n > 1]:
