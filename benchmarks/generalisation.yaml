@@ -2,6 +2,7 @@
 splits:
   - {by: slide, folds: 3, fractions: [1, 0, 0]}
   - {by: patch, fractions: [0.667, 0, 0.333]}
+seeds: [42, 13]
 models:
   dsr-vgg-paper: {recipe: dsr-vgg-paper, set: {input_size: 150}}
   default: {recipe: default}
