@@ -1,5 +1,6 @@
 import copy
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from wsi_npc.training.augmentation import augment
 from wsi_npc.training.loop import Trainer
 from wsi_npc.training.optimisers import Muon
 from wsi_npc.training.recipe import Augmentation, load_recipe, shipped_folder
+from wsi_npc.training.renormalising import renormalise
 from wsi_npc.training.sampling import Pool
 from wsi_npc.workflows.study_file import read_study
 
@@ -84,7 +86,10 @@ def test_settled_blocks_stop_changing_once_the_crops_end(cohort):
     for epoch in range(2):
         trainer._epoch(epoch, lambda steps: None)
         states.append(copy.deepcopy(model.backbones[0].network.blocks.state_dict()))
-    assert {name[0] for name, value in states[0].items() if not torch.equal(value, states[1][name])} == set("2345")
+    renormalise(model, patches, 128, "cpu")
+    states.append(model.backbones[0].network.blocks.state_dict())
+    for before, after in pairwise(states):
+        assert {name[0] for name, value in before.items() if not torch.equal(value, after[name])} == set("2345")
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(here, monkeypatch):

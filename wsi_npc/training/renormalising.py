@@ -16,8 +16,9 @@ _PATCHES, _BATCH = 512, 32
 def renormalise(model: Classifier, patches: PatchSet, size: int, device: str) -> None:
     """Measure the statistics again on a class-balanced sample of unaugmented patches."""
     rows = np.random.default_rng(0).permutation(spread_sample(patches.labels, _PATCHES))
+    layers = (module for module in model.eval().modules() if isinstance(module, nn.BatchNorm2d))
     # The later layers were trained on the statistics of a settled one as they stand.
-    norms = [m.train() for m in model.eval().modules() if isinstance(m, nn.BatchNorm2d) and m.weight.requires_grad]
+    norms = [norm.train() for norm in layers if all(weight.requires_grad for weight in norm.parameters())]
     for number, batch in enumerate(np.array_split(rows, max(1, len(rows) // _BATCH)), 1):
         for norm in norms:
             norm.momentum = 1 / number  # a plain average over the batches
