@@ -58,6 +58,9 @@ class OpenVinoRuntime:
         if not hasattr(self._local, "request"):
             self._local.request = self._compiled.create_infer_request()
         request: Any = self._local.request
-        outputs = [request.infer([patch[None]], share_inputs=True).to_tuple() for patch in patches]
+        pixels, outputs = request.get_input_tensor().data, []
+        for patch in patches:
+            pixels[0] = patch  # handing it to `infer` instead adds a tenth to DSR-VGG's time
+            outputs.append(request.infer().to_tuple())
         logits, features = (np.concatenate(parts) for parts in zip(*outputs, strict=True))
         return logits, features

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -65,11 +66,14 @@ class Predictor:
     def scorer(self, count: int = 0, sample: Callable[[list[int]], Pixels] | None = None) -> Scorer:
         """A scorer for `count` patches. `auto` reduces precision only where a `sample` of them agrees with fp32."""
         forced = self.precision == "bf16"
-        numbers = np.unique(np.linspace(0, count - 1, _PROBE_PATCHES, dtype=int)).tolist()
-        for name in self._reductions if forced or count >= _WORTH_REDUCING else ():
-            reduced = Scorer(self.card, self._familiarity, self._exact, (name, self._runtime(name)))
-            if (sample is not None and count > 0 and reduced.probe(sample(numbers))) or forced:
-                return reduced
+        if self._reductions and (forced or count >= _WORTH_REDUCING):
+            numbers = np.unique(np.linspace(0, count - 1, _PROBE_PATCHES, dtype=int)).tolist()
+            with ThreadPoolExecutor(1) as reader:  # reads while the reduced model compiles
+                patches = reader.submit(sample, numbers) if sample and count else None
+                for name in self._reductions:
+                    reduced = Scorer(self.card, self._familiarity, self._exact, (name, self._runtime(name)))
+                    if (patches and reduced.probe(patches.result())) or forced:
+                        return reduced
         return Scorer(self.card, self._familiarity, self._exact)
 
 

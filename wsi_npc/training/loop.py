@@ -127,14 +127,18 @@ class Trainer:
             loss = functional.cross_entropy(logits, labels, self.loss_weights, label_smoothing=recipe.label_smoothing)
             self.trainable.zero_grad()
             loss.backward()
-            for optimiser in self.optimisers:
-                optimiser.step()
+            with self._reduced_precision():  # for Muon's matrix products
+                for optimiser in self.optimisers:
+                    optimiser.step()
             totals += torch.stack([loss.detach() * len(batch), (logits.argmax(1) == labels).sum()])
             advance(len(batch))
         mean_loss, accuracy = (totals / sum(map(len, batches))).tolist()
         if not math.isfinite(mean_loss):
             raise InputError(f"Training diverged in epoch {epoch + 1}. Lower `learning_rate` with --set.")
         return {"loss": mean_loss, "accuracy": accuracy}
+
+    def _reduced_precision(self) -> torch.autocast:
+        return torch.autocast(torch.device(self.device).type, torch.bfloat16, enabled=has_bf16(self.device))
 
     def _load(self, batch: Integers) -> tuple[Tensor, Tensor | None]:
         """Pixels, and cached features. With a cache, pixels are read only for the patches to augment."""
@@ -148,7 +152,7 @@ class Trainer:
             images = augment(images, self.recipe.augment, crop)
         elif chosen.any():
             images[chosen] = augment(images[chosen], self.recipe.augment, self.size)
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=has_bf16(self.device)):
+        with self._reduced_precision():
             with torch.set_grad_enabled(not self.recipe.frozen):
                 features = self.model.features(images) if cached is None else cached
                 if cached is not None and len(images):

@@ -19,7 +19,7 @@ _SHIFT_RATE, _HEAD_RATE = 4, 0.25
 class Muon(torch.optim.Optimizer):
     """Momentum with every singular value set near 1, scaled to share AdamW's learning rate.
 
-    PyTorch's own takes only matrices and computes in bf16, which most CPUs must emulate.
+    PyTorch's own takes only matrices and always computes in bf16, which most CPUs must emulate.
     """
 
     def __init__(self, weights: Iterable[Tensor], lr: float, weight_decay: float) -> None:
