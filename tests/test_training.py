@@ -36,6 +36,7 @@ def test_recipes_reject_what_they_do_not_know():
     Path("mine.yaml").write_text("extends: default\nlearning_rate: 1e-3\naugment: {stain: 0.1}")
     mine = load_recipe("mine.yaml", {"augment.blur": 0})
     assert (mine.learning_rate, mine.augment.stain, mine.augment.blur, mine.augment.flips) == (1e-3, 0.1, 0, "all")
+    assert load_recipe("default", {"optimiser": "Muon", "augment.flips": "ALL"}) == load_recipe("default")
     for changes, cause in [
         ({"epoch": 3}, "epoch: unknown key"),
         ({"augment.hue": 1}, "augment.hue"),

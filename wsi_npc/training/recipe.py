@@ -14,12 +14,13 @@ from wsi_npc.settings import StrPath
 _LARGEST_OWN_SIZE = 512
 
 Names = Annotated[list[str], BeforeValidator(lambda value: value.split("+") if isinstance(value, str) else value)]
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Share = Annotated[float, Field(ge=0, le=1)]
 Strength = Annotated[float, Field(ge=0, le=2)]
 
 
 class Augmentation(Strict):
-    flips: Literal["none", "horizontal", "all"] = "none"
+    flips: Annotated[Literal["none", "horizontal", "all"], AnyCase] = "none"
     rotation: float = Field(default=0, ge=0, le=180)
     shift: Share = 0
     zoom: Share = 0
@@ -42,11 +43,11 @@ class Recipe(Strict):
 
     epochs: int = Field(default=20, ge=1, le=100_000)
     batch_size: int = Field(default=32, ge=2, le=65_536)
-    initialisation: Literal["random", "pass-through"] = "random"
-    optimiser: Literal["adamw", "muon"] = "adamw"
+    initialisation: Annotated[Literal["random", "pass-through"], AnyCase] = "random"
+    optimiser: Annotated[Literal["adamw", "muon"], AnyCase] = "adamw"
     learning_rate: float = Field(default=3e-4, gt=0)
     weight_decay: float = Field(default=1e-4, ge=0)
-    schedule: Literal["cosine", "warmup-linear"] = "cosine"
+    schedule: Annotated[Literal["cosine", "warmup-linear"], AnyCase] = "cosine"
     label_smoothing: Share = 0
     small_crop_share: Share = 0
     settled_blocks: int = Field(default=0, ge=0, le=5)

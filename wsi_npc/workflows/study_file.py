@@ -10,11 +10,11 @@ from pydantic import Field, ValidationError
 from wsi_npc.errors import InputError
 from wsi_npc.models.card import Strict, explain_invalid
 from wsi_npc.settings import STORE, SplitBy
-from wsi_npc.training.recipe import Recipe, load_recipe, read_yaml
+from wsi_npc.training.recipe import AnyCase, Recipe, load_recipe, read_yaml
 
 
 class SplitPlan(Strict):
-    by: SplitBy = "patient"
+    by: Annotated[SplitBy, AnyCase] = "patient"
     folds: int | None = None
     fractions: tuple[float, float, float] | None = None
     seed: int = 0
