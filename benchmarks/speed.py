@@ -18,7 +18,7 @@ from common import HEADLINE, WSI_NPC, arguments, enter, header, made_slide, row,
 
 PEERS_SCRIPT = Path(__file__).absolute().with_name("peers.py")
 MODEL = "demo/model"
-COLUMNS = "Slide", "Job", "Patches", "Seconds", "Patches/s", "Peak MB", "Baseline patches/s", "Ratio"
+COLUMNS = "Slide", "Job", "Patches", "Seconds", "Patches/s", "Peak MB", "Baseline patches/s", "Ratio", "Its range"
 
 
 def clean():
@@ -38,25 +38,19 @@ def ours(job, slides, *options):
 
 
 def compare(args, label, slides, *options, jobs=("tile", "classify"), reference=None, before=lambda: None):
+    """Takes turns with the baseline, and shows the turn with the median ratio."""
     for job in jobs:
-        before()
-        timing, patches = ours(job, slides, *options)
-        before()
-        limit = 1500 if job == "tile" else 400
-        baseline = float(
-            timed(sys.executable, args.shared / "tools/baseline.py", job, reference or slides, "--limit", limit).output
-        )
-        rate = patches / timing.seconds
-        row(
-            label,
-            job,
-            patches,
-            timing.seconds,
-            round(rate),
-            round(timing.peak_mb),
-            round(baseline),
-            f"{rate / baseline:.1f}×",
-        )
+        turns = []
+        for _ in range(args.turns):
+            before()
+            timing, patches = ours(job, slides, *options)
+            before()
+            command = args.shared / "tools/baseline.py", job, reference or slides
+            baseline = float(timed(sys.executable, *command, "--limit", 1500 if job == "tile" else 400).output)
+            turns.append((patches / timing.seconds / baseline, timing, baseline))
+        ratio, timing, baseline = sorted(turns)[len(turns) // 2]
+        figures = patches, timing.seconds, round(patches / timing.seconds), round(timing.peak_mb), round(baseline)
+        row(label, job, *figures, f"{ratio:.1f}×", f"{min(turns)[0]:.1f}–{max(turns)[0]:.1f}")
 
 
 def headline(args):
@@ -254,6 +248,7 @@ if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
     parser.add_argument("--peer", action="append", default=[], help="tiatoolbox, lazyslide or wsinfer=ABSOLUTE_PYTHON")
+    parser.add_argument("--turns", type=int, default=1, help="of each comparison with the baseline")
     parsed = parser.parse_args()
     enter(parsed.work)
     if not Path(MODEL).exists():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import read_csv, read_json
+from sklearn.linear_model import Ridge
 
 import wsi_npc
 from wsi_npc import InputError, LeakError
@@ -17,6 +18,7 @@ from wsi_npc.training.augmentation import augment
 from wsi_npc.training.loop import Trainer
 from wsi_npc.training.optimisers import Muon
 from wsi_npc.training.recipe import Augmentation, load_recipe, shipped_folder
+from wsi_npc.training.refitting import refit_head
 from wsi_npc.training.renormalising import renormalise
 from wsi_npc.training.sampling import Pool
 from wsi_npc.workflows.study_file import read_study
@@ -91,6 +93,21 @@ def test_settled_blocks_stop_changing_once_the_crops_end(cohort):
     states.append(model.backbones[0].network.blocks.state_dict())
     for before, after in pairwise(states):
         assert {name[0] for name, value in before.items() if not torch.equal(value, after[name])} == set("2345")
+
+
+@pytest.mark.parametrize("hidden", [0, 32])
+def test_the_refitted_head_is_a_class_balanced_ridge_regression(hidden):
+    rng = np.random.default_rng(0)
+    labels = np.repeat(range(3), (200, 40, 10))
+    features = (rng.normal(size=(3, 512))[labels] + rng.normal(size=(250, 512))).astype(np.float32)
+    model = Classifier([build_backbone("dsr-vgg", 64)], 3, hidden)
+    refit_head(model, features, labels)
+    inputs = model.head[:-1](torch.from_numpy(features)).numpy(force=True).astype(float)
+    shares = 1 / (3 * np.bincount(labels)[labels])
+    penalty = 0.2 * np.cov(inputs.T, aweights=shares, bias=True).diagonal().mean()
+    ridge = Ridge(penalty).fit(inputs, np.eye(3)[labels] - 1 / 3, shares)
+    logits = model.head(torch.from_numpy(features)).numpy(force=True)
+    assert logits == pytest.approx(4 * ridge.predict(inputs), abs=1e-3)
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(here, monkeypatch):

@@ -52,6 +52,7 @@ class Recipe(Strict):
     small_crop_share: Share = 0
     settled_blocks: int = Field(default=0, ge=0, le=5)
     renormalise: bool = False
+    refit_head: bool = False
 
     weighted_sampling: bool = False
     slide_balance: Share = 0

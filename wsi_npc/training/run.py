@@ -25,12 +25,13 @@ from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.training.initialising import initialise_pass_through
 from wsi_npc.training.loop import Curve, Trainer
 from wsi_npc.training.recipe import Recipe
+from wsi_npc.training.refitting import refit_head
 from wsi_npc.training.renormalising import renormalise
 from wsi_npc.training.sampling import spread_sample
 
 log = logging.getLogger(__name__)
 
-_FAMILIARITY_PATCHES, _RANGE_PATCHES = 1024, 256
+_FAMILIARITY_PATCHES, _REFIT_PATCHES, _RANGE_PATCHES = 1024, 4096, 256
 
 
 def train_model(
@@ -59,7 +60,12 @@ def train_model(
     except (torch.OutOfMemoryError, MemoryError) as error:
         raise InputError("Training ran out of memory. Lower the batch size with --set batch_size=N.") from error
     seconds = time.monotonic() - started
-    calibration, familiarity = _calibrate(trainer), _familiarity(trainer)
+    rows = spread_sample(train.labels, _REFIT_PATCHES if recipe.refit_head else _FAMILIARITY_PATCHES)
+    features = trainer.outputs(train, rows, keep_features=True)[1]
+    if recipe.refit_head:
+        refit_head(model, features, train.labels[rows])
+    hues = np.concatenate([hues_of(train.read([row])) for row in rows])
+    calibration, familiarity = _calibrate(trainer), Familiarity.fit(features, train.labels[rows], hues)
     model.cpu()
     contents = {WEIGHTS: export_weights(model), ONNX: export_onnx(model, size), FAMILIARITY: familiarity.to_bytes()}
     if recipe.is_dsr_vgg:
@@ -102,10 +108,3 @@ def _calibrate(trainer: Trainer) -> Calibration:
     tempered = Calibration(temperature=fit_temperature(logits, val.labels) if recipe.fit_temperature else 1.0)
     thresholds = fit_thresholds(probabilities_of(logits, tempered), val.labels) if recipe.fit_thresholds else None
     return Calibration(temperature=tempered.temperature, thresholds=thresholds)
-
-
-def _familiarity(trainer: Trainer) -> Familiarity:
-    train = trainer.train
-    rows = spread_sample(train.labels, _FAMILIARITY_PATCHES)
-    hues = np.concatenate([hues_of(train.read([row])) for row in rows])
-    return Familiarity.fit(trainer.outputs(train, rows, keep_features=True)[1], train.labels[rows], hues)
