@@ -201,7 +201,7 @@ def _api(args, slide):
     import urllib.parse
 
     import wsi_npc
-    from wsi_npc.workflows import classify_job
+    from wsi_npc.results import classify_job
 
     def seconds(function, *positional, **options):
         start = time.perf_counter()

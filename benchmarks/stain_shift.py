@@ -9,7 +9,7 @@ from common import header, row
 
 from wsi_npc import PatchSet, Store
 from wsi_npc.cohort.splits import read_split
-from wsi_npc.inference.predictor import Predictor
+from wsi_npc.runtimes.predictor import Predictor
 
 
 def turn_hue(patch, degrees):

@@ -14,7 +14,7 @@ from wsi_npc import InputError, Selection, Store
 from wsi_npc.files import write_json
 from wsi_npc.inference.call import make_call
 from wsi_npc.inference.heatmap import Heatmap
-from wsi_npc.inference.predictor import Predictor
+from wsi_npc.runtimes.predictor import Predictor
 from wsi_npc.synthetic.tissue import Specimen, draw_specimen
 from wsi_npc.tiling.grid import Grid
 

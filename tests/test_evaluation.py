@@ -13,8 +13,8 @@ from wsi_npc.evaluation.calibration import fit_temperature, fit_thresholds
 from wsi_npc.evaluation.diagnostic import Case, diagnostic_metrics, threshold_for_sensitivity
 from wsi_npc.evaluation.intervals import group_bootstrap, patch_bootstrap
 from wsi_npc.evaluation.metrics import confusion_metrics, patch_metrics
-from wsi_npc.inference.decision import labels_of, probabilities_of
 from wsi_npc.models.card import Calibration
+from wsi_npc.models.decision import labels_of, probabilities_of
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains")

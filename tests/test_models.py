@@ -15,14 +15,14 @@ from wsi_npc import InputError, PatchSet, Store
 from wsi_npc.evaluation.complexity import count_gmac
 from wsi_npc.evaluation.grad_cam import grad_cam
 from wsi_npc.files import digest, write_json
-from wsi_npc.inference.openvino_runtime import OpenVinoRuntime, measure_ranges
-from wsi_npc.inference.predictor import Predictor
-from wsi_npc.inference.torch_runtime import TorchRuntime
 from wsi_npc.models.backbones import build_backbone
 from wsi_npc.models.card import DSR_VGG_VARIANTS, RANGES, Architecture, read_card
 from wsi_npc.models.classifier import build_classifier, load_classifier
 from wsi_npc.models.dsr_vgg import ConvNorm
 from wsi_npc.models.export import export_onnx
+from wsi_npc.runtimes.openvino_runtime import OpenVinoRuntime, measure_ranges
+from wsi_npc.runtimes.predictor import Predictor
+from wsi_npc.runtimes.torch_runtime import TorchRuntime
 
 
 def build(name, classes=4, size=224):

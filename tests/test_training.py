@@ -13,6 +13,7 @@ import wsi_npc
 from wsi_npc import InputError, LeakError
 from wsi_npc.models.backbones import build_backbone
 from wsi_npc.models.classifier import Classifier
+from wsi_npc.studies.study_file import read_study
 from wsi_npc.training import features, loop
 from wsi_npc.training.augmentation import augment
 from wsi_npc.training.loop import Trainer
@@ -21,7 +22,6 @@ from wsi_npc.training.recipe import Augmentation, load_recipe, shipped_folder
 from wsi_npc.training.refitting import refit_head
 from wsi_npc.training.renormalising import renormalise
 from wsi_npc.training.sampling import Pool
-from wsi_npc.workflows.study_file import read_study
 
 PAPER_COUNTS = [3805, 439, 5664, 34_093]
 TINY = {"model": "test_resnet", "pretrained": False, "input_size": 32, "epochs": 2}

@@ -10,21 +10,21 @@ from wsi_npc.errors import InputError, LeakError, SlideError, StoreError, WsiNpc
 from wsi_npc.settings import Compute, Labelling, Scale, Selection
 
 if TYPE_CHECKING:
+    from wsi_npc.api.calibrating import calibrate
+    from wsi_npc.api.classifying import classify
+    from wsi_npc.api.demonstrating import demo
+    from wsi_npc.api.describing import info
+    from wsi_npc.api.evaluating import evaluate
+    from wsi_npc.api.explaining import explain
+    from wsi_npc.api.importing import import_patches
+    from wsi_npc.api.profiling import profile
+    from wsi_npc.api.splitting import split
+    from wsi_npc.api.tiling import tile
+    from wsi_npc.api.training import train
     from wsi_npc.store.patch_set import PatchSet
     from wsi_npc.store.store import Store
-    from wsi_npc.workflows.calibrating import calibrate
-    from wsi_npc.workflows.classifying import classify
-    from wsi_npc.workflows.demonstrating import demo
-    from wsi_npc.workflows.describing import info
-    from wsi_npc.workflows.evaluating import evaluate
-    from wsi_npc.workflows.explaining import explain
-    from wsi_npc.workflows.importing import import_patches
-    from wsi_npc.workflows.profiling import profile
-    from wsi_npc.workflows.splitting import split
-    from wsi_npc.workflows.study import run_study
-    from wsi_npc.workflows.tiling import tile
-    from wsi_npc.workflows.training import train
-    from wsi_npc.workflows.viewing import view
+    from wsi_npc.studies.running import run_study
+    from wsi_npc.viewer.server import view
 
 __version__ = "0.1.0"
 __all__ = [
@@ -57,19 +57,19 @@ __all__ = [
 _HOMES = {
     "PatchSet": "store.patch_set",
     "Store": "store.store",
-    "calibrate": "workflows.calibrating",
-    "classify": "workflows.classifying",
-    "demo": "workflows.demonstrating",
-    "evaluate": "workflows.evaluating",
-    "explain": "workflows.explaining",
-    "import_patches": "workflows.importing",
-    "info": "workflows.describing",
-    "profile": "workflows.profiling",
-    "run_study": "workflows.study",
-    "split": "workflows.splitting",
-    "tile": "workflows.tiling",
-    "train": "workflows.training",
-    "view": "workflows.viewing",
+    "calibrate": "api.calibrating",
+    "classify": "api.classifying",
+    "demo": "api.demonstrating",
+    "evaluate": "api.evaluating",
+    "explain": "api.explaining",
+    "import_patches": "api.importing",
+    "info": "api.describing",
+    "profile": "api.profiling",
+    "run_study": "studies.running",
+    "split": "api.splitting",
+    "tile": "api.tiling",
+    "train": "api.training",
+    "view": "viewer.server",
 }
 
 

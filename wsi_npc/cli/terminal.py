@@ -13,7 +13,7 @@ import typer
 from wsi_npc import progress
 
 if TYPE_CHECKING:
-    from wsi_npc.workflows.batch import BatchReport
+    from wsi_npc.batch.runner import BatchReport
 
 
 class _Messages(logging.Handler):

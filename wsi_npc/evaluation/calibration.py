@@ -4,8 +4,8 @@ import numpy as np
 
 from wsi_npc.evaluation.metrics import confusion_matrix, confusion_metrics
 from wsi_npc.geometry import Floats, Integers
-from wsi_npc.inference.decision import labels_of, probabilities_of
 from wsi_npc.models.card import Calibration
+from wsi_npc.models.decision import labels_of, probabilities_of
 
 _TEMPERATURES = np.geomspace(0.25, 8, 101)
 _THRESHOLDS = np.linspace(0.05, 0.95, 19).round(2)

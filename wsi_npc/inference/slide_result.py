@@ -6,11 +6,11 @@ import numpy as np
 
 from wsi_npc.geometry import Floats, Integers
 from wsi_npc.inference.call import DEFAULT_THRESHOLD, Call, make_call
-from wsi_npc.inference.decision import evidence_for, labels_of
 from wsi_npc.inference.heatmap import Heatmap
-from wsi_npc.inference.predictor import Predictor
-from wsi_npc.inference.scorer import Predictions
 from wsi_npc.models.card import ModelCard
+from wsi_npc.models.decision import evidence_for, labels_of
+from wsi_npc.runtimes.predictor import Predictor
+from wsi_npc.runtimes.scorer import Predictions
 from wsi_npc.tiling.plan import PatchPlan
 from wsi_npc.tiling.stream import PatchStream
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from wsi_npc.cohort.provenance import Provenance
 from wsi_npc.errors import InputError
 from wsi_npc.files import digest, write_json
-from wsi_npc.models.provenance import Provenance
 from wsi_npc.settings import Scale
 
 FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ from wsi_npc.inference.slide_result import SlideResult
 from wsi_npc.reports.drawing import INK, MARGIN, VIRIDIS, Sheet, View, blend, font
 from wsi_npc.reports.preview import DROPPED_COLOURS
 from wsi_npc.reports.style import RESEARCH_NOTICE, class_colours, jpeg
-from wsi_npc.reports.summary import dropped_patches
+from wsi_npc.results.summary import dropped_patches
 from wsi_npc.tiling.resize import resized
 
 _WIDTH, _MAPS_PER_ROW, _NUMBERED_FOCI = 1440, 4, 12

@@ -9,10 +9,10 @@ import numpy as np
 from wsi_npc.errors import UnreadableRegionError
 from wsi_npc.inference.slide_result import SlideResult
 from wsi_npc.machine import core_count
-from wsi_npc.reports.exports import PATCHES, cytomine_csv, heatmap_tiff, patches_csv, qupath_geojson
 from wsi_npc.reports.overlay import draw_overlay
 from wsi_npc.reports.style import jpeg, render
-from wsi_npc.reports.worklist import SUMMARY
+from wsi_npc.results.exports import PATCHES, cytomine_csv, heatmap_tiff, patches_csv, qupath_geojson
+from wsi_npc.results.worklist import SUMMARY
 
 _REGIONS, _REGION_MICRONS, _REGION_PIXELS = 4, 260, 1024
 _EXPORTS = {

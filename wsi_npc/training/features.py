@@ -7,9 +7,9 @@ import numpy as np
 
 from wsi_npc.files import digest, locked
 from wsi_npc.geometry import Floats, Integers
-from wsi_npc.inference.torch_runtime import TorchRuntime
 from wsi_npc.machine import threaded_map
 from wsi_npc.progress import task
+from wsi_npc.runtimes.torch_runtime import TorchRuntime
 from wsi_npc.store.patch_set import PatchSet
 
 _BATCH = 64

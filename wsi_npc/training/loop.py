@@ -15,13 +15,13 @@ from wsi_npc.errors import InputError
 from wsi_npc.evaluation.calibration import log_loss
 from wsi_npc.files import digest, write_atomically
 from wsi_npc.geometry import Floats, Integers, Mask
-from wsi_npc.inference.decision import probabilities_of
-from wsi_npc.inference.torch_runtime import TorchRuntime, to_device
 from wsi_npc.machine import threaded_map
 from wsi_npc.models.card import Calibration
 from wsi_npc.models.classifier import Classifier, as_images
+from wsi_npc.models.decision import probabilities_of
 from wsi_npc.models.dsr_vgg import SMALLEST_INPUT, DsrVggEncoder
 from wsi_npc.progress import Advance, task
+from wsi_npc.runtimes.torch_runtime import TorchRuntime, to_device
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.training.augmentation import augment
 from wsi_npc.training.features import FeatureCache, stream_outputs

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from wsi_npc.inference.torch_runtime import to_device
 from wsi_npc.models.classifier import Classifier
+from wsi_npc.runtimes.torch_runtime import to_device
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.training.sampling import spread_sample
 

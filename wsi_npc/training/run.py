@@ -13,14 +13,14 @@ from wsi_npc.errors import InputError
 from wsi_npc.evaluation.calibration import fit_temperature, fit_thresholds
 from wsi_npc.evaluation.complexity import count_gmac
 from wsi_npc.files import digest
-from wsi_npc.inference.decision import probabilities_of
-from wsi_npc.inference.familiarity import Familiarity, hues_of
-from wsi_npc.inference.openvino_runtime import measure_ranges
 from wsi_npc.machine import core_count, keep_freed_memory
 from wsi_npc.models.backbones import build_backbone
 from wsi_npc.models.card import FAMILIARITY, ONNX, RANGES, WEIGHTS, Architecture, Calibration, Normalisation
 from wsi_npc.models.classifier import Classifier, channels_last
+from wsi_npc.models.decision import probabilities_of
 from wsi_npc.models.export import export_onnx, export_weights
+from wsi_npc.models.familiarity import Familiarity, hues_of
+from wsi_npc.runtimes.openvino_runtime import measure_ranges
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.training.initialising import initialise_pass_through
 from wsi_npc.training.loop import Curve, Trainer

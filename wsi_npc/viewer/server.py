@@ -10,9 +10,9 @@ from waitress import create_server
 
 from wsi_npc.errors import InputError
 from wsi_npc.machine import core_count
-from wsi_npc.reports.viewer.app import create_app
-from wsi_npc.reports.worklist import Results
+from wsi_npc.results.worklist import Results
 from wsi_npc.settings import RESULTS, StrPath, require_range
+from wsi_npc.viewer.app import create_app
 
 
 class Viewer:

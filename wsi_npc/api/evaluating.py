@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from wsi_npc.cohort.names import id_key, listing
+from wsi_npc.cohort.provenance import Specimen
 from wsi_npc.errors import InputError, LeakError
 from wsi_npc.evaluation.scored import ScoredPatches
 from wsi_npc.files import refuse_foreign_folder, write_atomically, write_json
-from wsi_npc.inference.decision import labels_of
-from wsi_npc.inference.predictor import Predictor
-from wsi_npc.inference.scorer import Predictions
 from wsi_npc.machine import threaded_map
 from wsi_npc.models.card import SYNTHETIC_NOTICE, ModelCard, read_card
-from wsi_npc.models.provenance import Specimen
+from wsi_npc.models.decision import labels_of
 from wsi_npc.progress import task
+from wsi_npc.runtimes.predictor import Predictor
+from wsi_npc.runtimes.scorer import Predictions
 from wsi_npc.settings import EVALUATION, MODEL, SPLITS, STORE, Precision, StrPath, TestedSubset
+from wsi_npc.store.checked_split import PATCH_SPLIT_NOTICE, CheckedSplit, specimen_of
 from wsi_npc.store.patch_set import Members, PatchSet
 from wsi_npc.store.store import Store
-from wsi_npc.workflows.splitting import PATCH_SPLIT_NOTICE, CheckedSplit, specimen_of
 
 log = logging.getLogger(__name__)
 

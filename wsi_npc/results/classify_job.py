@@ -6,20 +6,20 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from wsi_npc.batch.isolation import Failure
+from wsi_npc.batch.slide_source import SlideSource
 from wsi_npc.cohort.manifest import SlideRecord
+from wsi_npc.cohort.provenance import Specimen
 from wsi_npc.errors import InputError
 from wsi_npc.files import digest, locked, published_folder, refuse_foreign_folder
-from wsi_npc.inference.predictor import shared_predictor
 from wsi_npc.inference.slide_result import classify_plan
 from wsi_npc.models.card import ModelCard
-from wsi_npc.models.provenance import Specimen
 from wsi_npc.reports.slide_page import RESULT_FILES, result_files
-from wsi_npc.reports.summary import summarise
-from wsi_npc.reports.worklist import SUMMARY, Entry, Results
+from wsi_npc.results.summary import summarise
+from wsi_npc.results.worklist import SUMMARY, Entry, Results
+from wsi_npc.runtimes.predictor import shared_predictor
 from wsi_npc.settings import Precision, Scale, Selection
 from wsi_npc.tiling.plan import plan_patches
-from wsi_npc.workflows.isolation import Failure
-from wsi_npc.workflows.slide_source import SlideSource
 
 log = logging.getLogger(__name__)
 

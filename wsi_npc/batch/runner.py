@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from wsi_npc.batch.isolation import Child, Failure, Job, attempt
 from wsi_npc.errors import InputError
 from wsi_npc.machine import THREADS_VARIABLE, core_count, gpu_count
 from wsi_npc.progress import task
 from wsi_npc.settings import Compute
-from wsi_npc.workflows.isolation import Child, Failure, Job, attempt
 
 log = logging.getLogger(__name__)
 

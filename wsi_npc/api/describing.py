@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from wsi_npc.batch.isolation import Failure, attempt
 from wsi_npc.errors import SlideError
 from wsi_npc.settings import StrPath
 from wsi_npc.slides.discovery import SlideFile, as_paths, find_slides
 from wsi_npc.slides.slide import Slide
 from wsi_npc.store.store import Store
-from wsi_npc.workflows.isolation import Failure, attempt
 
 
 def info(paths: StrPath | Iterable[StrPath]) -> list[dict[str, Any]]:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_npc.geometry import Floats, Pixels
-from wsi_npc.inference.decision import probabilities_of, votes_of
-from wsi_npc.inference.familiarity import Familiarity, hues_of
 from wsi_npc.machine import threaded_map
 from wsi_npc.models.card import ModelCard
+from wsi_npc.models.decision import probabilities_of, votes_of
+from wsi_npc.models.familiarity import Familiarity, hues_of
 from wsi_npc.tiling.resize import resize_patches
 
 Runtime = Callable[[Pixels], tuple[Floats, Floats]]

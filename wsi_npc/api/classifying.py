@@ -5,16 +5,16 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from wsi_npc.batch.isolation import Failure, attempt
+from wsi_npc.batch.runner import BatchReport, run_jobs, slide_workers
+from wsi_npc.batch.slide_source import SlideSource, slide_sources
 from wsi_npc.cohort.names import id_key, listing
 from wsi_npc.errors import InputError
 from wsi_npc.machine import gpu_count, resolve_device
 from wsi_npc.models.card import SYNTHETIC_NOTICE, ModelCard, read_card
-from wsi_npc.reports.worklist import Results
+from wsi_npc.results.classify_job import ClassifyJob, Method
+from wsi_npc.results.worklist import Results
 from wsi_npc.settings import MODEL, RESULTS, Compute, Precision, Scale, Selection, StrPath
-from wsi_npc.workflows.batch import BatchReport, run_jobs, slide_workers
-from wsi_npc.workflows.classify_job import ClassifyJob, Method
-from wsi_npc.workflows.isolation import Failure, attempt
-from wsi_npc.workflows.slide_source import SlideSource, slide_sources
 
 log = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from wsi_npc.evaluation.complexity import count_gmac
-from wsi_npc.inference.openvino_runtime import OpenVinoRuntime
-from wsi_npc.inference.scorer import Runtime
-from wsi_npc.inference.torch_runtime import TorchRuntime
 from wsi_npc.machine import core_count, resolve_device, threaded_map
 from wsi_npc.models.card import CARD, Architecture, read_card
 from wsi_npc.models.classifier import build_classifier, channels_last
 from wsi_npc.models.export import export_onnx
 from wsi_npc.reports.study_table import efficiency_index
+from wsi_npc.runtimes.openvino_runtime import OpenVinoRuntime
+from wsi_npc.runtimes.scorer import Runtime
+from wsi_npc.runtimes.torch_runtime import TorchRuntime
 from wsi_npc.settings import StrPath, require_range
 
 _SECONDS = 1.0

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import torch
 
+from wsi_npc.api.classifying import model_scale, positive_class
 from wsi_npc.cohort.names import listing
 from wsi_npc.errors import InputError
 from wsi_npc.evaluation.grad_cam import grad_cam
 from wsi_npc.files import write_atomically
 from wsi_npc.geometry import Pixels
-from wsi_npc.inference.decision import labels_of, probabilities_of
 from wsi_npc.models.card import SYNTHETIC_NOTICE, read_card
 from wsi_npc.models.classifier import load_classifier
+from wsi_npc.models.decision import labels_of, probabilities_of
 from wsi_npc.reports.explanation import explanation_png
 from wsi_npc.settings import MODEL, STORE, Scale, StrPath, require_range
 from wsi_npc.slides.slide import Slide
@@ -22,7 +23,6 @@ from wsi_npc.store.store import Store
 from wsi_npc.tiling.grid import downsample_for
 from wsi_npc.tiling.resize import resized
 from wsi_npc.training.sampling import spread_sample
-from wsi_npc.workflows.classifying import model_scale, positive_class
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from wsi_npc.cohort.manifest import SlideRecord
+from wsi_npc.cohort.records import manifest_records
 from wsi_npc.errors import InputError, StoreError
 from wsi_npc.files import csv_text, digest, write_atomically
 from wsi_npc.machine import threaded_map
@@ -19,7 +20,6 @@ from wsi_npc.store.patch_folder import PatchFile, commonest_side, group_by_slide
 from wsi_npc.store.slide import record_attributes, write_labels
 from wsi_npc.store.store import Store
 from wsi_npc.tiling.resize import resized
-from wsi_npc.workflows.cohort import manifest_records
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 
 import openvino  # noqa: E402
 
-from wsi_npc.inference.int8 import quantise, range_meter  # noqa: E402
+from wsi_npc.runtimes.int8 import quantise, range_meter  # noqa: E402
 
 _CORE = openvino.Core()
 _HEADROOM = 1.25  # for patches that excite a layer more than any in the sample did

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from wsi_npc.cohort.manifest import SlideRecord
+from wsi_npc.cohort.provenance import Role
 from wsi_npc.geometry import Integers
 from wsi_npc.inference.foci import Focus
 from wsi_npc.inference.slide_result import SlideResult, threshold_for
 from wsi_npc.models.card import SYNTHETIC_NOTICE
-from wsi_npc.models.provenance import Role
 from wsi_npc.reports.style import class_colours, css_colour
 
 FORMAT_VERSION = 1

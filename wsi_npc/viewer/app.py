@@ -10,16 +10,16 @@ from flask import Flask, Response, abort, request, send_from_directory
 from xstatic.pkg import leaflet
 
 from wsi_npc.errors import SlideError
-from wsi_npc.inference.decision import labels_of
 from wsi_npc.models.card import Calibration
-from wsi_npc.reports.exports import read_heatmap
+from wsi_npc.models.decision import labels_of
 from wsi_npc.reports.style import jpeg, render
-from wsi_npc.reports.viewer.tiles import FULL_ZOOM, TILE_SIZE, read_tile
-from wsi_npc.reports.worklist import Entry, Results, cohort_figures
+from wsi_npc.results.exports import read_heatmap
+from wsi_npc.results.worklist import Entry, Results, cohort_figures
 from wsi_npc.slides.discovery import find_slides
 from wsi_npc.slides.identity import fingerprint
 from wsi_npc.slides.naming import naming_problem
 from wsi_npc.slides.slide import Slide
+from wsi_npc.viewer.tiles import FULL_ZOOM, TILE_SIZE, read_tile
 
 _FILES = ("report.html", "overlay.png", "thumbnail.jpg")
 _HEADERS = {

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from wsi_npc.batch.slide_source import SlideSource
 from wsi_npc.errors import InputError, SlideError
 from wsi_npc.files import digest, write_atomically
 from wsi_npc.geometry import Integers
@@ -18,7 +19,6 @@ from wsi_npc.store.slide import StoredSlide, record_attributes, write_labels
 from wsi_npc.store.store import Store
 from wsi_npc.tiling.plan import PatchPlan, plan_patches
 from wsi_npc.tiling.stream import PatchStream
-from wsi_npc.workflows.slide_source import SlideSource
 
 if TYPE_CHECKING:
     from wsi_npc.cohort.annotations import Outline, SlideAnnotations

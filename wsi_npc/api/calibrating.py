@@ -5,15 +5,15 @@ import tempfile
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from wsi_npc.api.classifying import classify, diseased_slides, positive_class
+from wsi_npc.batch.slide_source import slide_sources
 from wsi_npc.cohort.names import listing
+from wsi_npc.cohort.provenance import Specimen
 from wsi_npc.errors import InputError
 from wsi_npc.evaluation.diagnostic import threshold_for_sensitivity
 from wsi_npc.models.card import OperatingPoint, read_card
-from wsi_npc.models.provenance import Specimen
-from wsi_npc.reports.worklist import Results
+from wsi_npc.results.worklist import Results
 from wsi_npc.settings import MODEL, Compute, Selection, StrPath, require_range
-from wsi_npc.workflows.classifying import classify, diseased_slides, positive_class
-from wsi_npc.workflows.slide_source import slide_sources
 
 log = logging.getLogger(__name__)
 

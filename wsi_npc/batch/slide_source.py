@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from wsi_npc.cohort.manifest import SlideRecord
+from wsi_npc.cohort.records import manifest_records
 from wsi_npc.errors import InputError, SlideError
 from wsi_npc.settings import MPP_RANGE, StrPath, require_range
 from wsi_npc.slides.discovery import SlideFile, find_slides
 from wsi_npc.slides.identity import fingerprint, stamp
 from wsi_npc.slides.naming import naming_problem
 from wsi_npc.slides.slide import Slide
-from wsi_npc.workflows.cohort import manifest_records
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,10 @@ from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
+from wsi_npc.api.evaluating import METRICS, PREDICTIONS, evaluate, write_evaluation
+from wsi_npc.api.splitting import split
+from wsi_npc.api.training import train
+from wsi_npc.batch.runner import BatchReport, run_jobs
 from wsi_npc.cohort.names import listing
 from wsi_npc.cohort.splits import read_split
 from wsi_npc.errors import InputError
@@ -19,12 +23,8 @@ from wsi_npc.models.card import read_card
 from wsi_npc.reports.study_table import Row, summary_row, write_study
 from wsi_npc.settings import Compute, StrPath
 from wsi_npc.store.store import Store
+from wsi_npc.studies.study_file import Study, read_study
 from wsi_npc.training.recipe import Recipe, find_yaml
-from wsi_npc.workflows.batch import BatchReport, run_jobs
-from wsi_npc.workflows.evaluating import METRICS, PREDICTIONS, evaluate, write_evaluation
-from wsi_npc.workflows.splitting import split
-from wsi_npc.workflows.study_file import Study, read_study
-from wsi_npc.workflows.training import train
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def run_study(
         raise InputError(f"--only {listing(unknown)} is none of the study's models: {listing(recipes, 40)}.")
     report = StudyReport()
     if plan.slides:
-        from wsi_npc.workflows.tiling import tile
+        from wsi_npc.api.tiling import tile
 
         report.failed |= tile(
             plan.slides, plan.store, manifest=plan.manifest, annotations=plan.annotations, compute=compute
@@ -171,8 +171,8 @@ def _summarise(runs: list[Run], failed: Collection[str], store: Store) -> tuple[
 def _classify_test_slides(
     run: Run, study: Study, slides: Path, device: str, compute: Compute, overwrite: bool
 ) -> BatchReport:
+    from wsi_npc.api.classifying import classify
     from wsi_npc.slides.discovery import find_slides
-    from wsi_npc.workflows.classifying import classify
 
     tested = read_split(run.splits).select(run.fold).members("test")
     paths = [file.path for file in find_slides([slides]) if file.slide_id in tested]

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from wsi_npc.cohort.names import listing
+from wsi_npc.cohort.provenance import record_provenance
 from wsi_npc.errors import InputError
 from wsi_npc.files import csv_text, digest, locked, published_folder, refuse_foreign_folder, workspace_of
 from wsi_npc.machine import resolve_device
 from wsi_npc.models.card import CARD, ModelCard, read_card
-from wsi_npc.models.provenance import record_provenance
 from wsi_npc.settings import MODEL, SPLITS, STORE, StrPath, require_range
+from wsi_npc.store.checked_split import PATCH_SPLIT_NOTICE, CheckedSplit
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.store.store import Store
 from wsi_npc.training.recipe import Recipe, load_recipe
-from wsi_npc.workflows.splitting import PATCH_SPLIT_NOTICE, CheckedSplit
 
 log = logging.getLogger(__name__)
 

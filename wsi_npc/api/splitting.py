@@ -2,32 +2,26 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from wsi_npc.cohort.manifest import read_manifest
+from wsi_npc.cohort.records import manifest_records
 from wsi_npc.cohort.splits import (
     CohortSlide,
     Split,
     SplitRow,
     SubsetCount,
-    check_split,
     make_split,
-    read_split,
     summarise_split,
     write_split,
 )
 from wsi_npc.errors import InputError
-from wsi_npc.files import digest
-from wsi_npc.models.provenance import Specimen
 from wsi_npc.settings import SPLITS, STORE, SUBSETS, SplitBy, StrPath
-from wsi_npc.store.patch_set import Members
+from wsi_npc.store.checked_split import PATCH_SPLIT_NOTICE
 from wsi_npc.store.store import Store
-from wsi_npc.workflows.cohort import manifest_records
 
 log = logging.getLogger(__name__)
-
-PATCH_SPLIT_NOTICE = "Split by patch: the same slides are in training and in test, so scores are too high."
 
 
 def split(
@@ -78,45 +72,3 @@ def _folder_split(store: Store, slides: list[CohortSlide]) -> Split:
     if store.slides_known and len(places) == len({who for who, _ in places}):
         return Split(tuple(dict.fromkeys(replace(row, patch=None) for row in rows)))
     return Split(tuple(rows))
-
-
-@dataclass(frozen=True)
-class CheckedSplit:
-    """One fold of a split that fits its store and does not leak."""
-
-    store: Store
-    split: Split
-
-    @classmethod
-    def read(cls, store: Store, path: StrPath, fold: int | None, usual_fold: int | None = None) -> "CheckedSplit":
-        whole = read_split(Path(path))
-        selected = whole.select(usual_fold if fold is None and whole.folds else fold)
-        return cls(store, check_split(selected, [slide.record for slide in store.slides.values()]))
-
-    def members(self, subset: str) -> Members:
-        return self.split.members(subset)
-
-    def specimens(self, subset: str) -> list[Specimen]:
-        patients = {row.slide_id: row.patient_id for row in self.split.rows}
-        return [specimen_of(self.store, name, patients[name]) for name in self.members(subset)]
-
-    def digest(self) -> str:
-        """Identifies the patches that a model learns from."""
-        return digest(
-            [
-                (
-                    subset,
-                    name,
-                    self.store.slides[name].attributes["fingerprint"],
-                    None if chosen is None else chosen.tolist(),
-                )
-                for subset in ("train", "val")
-                for name, chosen in sorted(self.members(subset).items())
-            ]
-        )
-
-
-def specimen_of(store: Store, slide_id: str, patient_id: str | None = None) -> Specimen:
-    slide = store.slides[slide_id]
-    record = replace(slide.record, patient_id=patient_id or slide.record.patient_id)
-    return Specimen(record, slide.attributes["fingerprint"], store.slides_known)

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from wsi_npc.geometry import Pixels
-from wsi_npc.inference.familiarity import Familiarity
-from wsi_npc.inference.scorer import Runtime, Scorer
 from wsi_npc.machine import resolve_device
 from wsi_npc.models.card import FAMILIARITY, ONNX, RANGES, read_card
+from wsi_npc.models.familiarity import Familiarity
+from wsi_npc.runtimes.scorer import Runtime, Scorer
 from wsi_npc.settings import Precision, StrPath
 
 log = logging.getLogger(__name__)
@@ -35,14 +35,14 @@ class Predictor:
 
     def _load(self, precision: str) -> Runtime:
         if self.device == "cpu":
-            from wsi_npc.inference.openvino_runtime import OpenVinoRuntime
+            from wsi_npc.runtimes.openvino_runtime import OpenVinoRuntime
 
             ranges = json.loads(self.card.read_file(self.folder, RANGES)) if "int8" in precision else None
             return OpenVinoRuntime(self.card.read_file(self.folder, ONNX), bf16="bf16" in precision, int8_ranges=ranges)
         import torch
 
-        from wsi_npc.inference.torch_runtime import TorchRuntime
         from wsi_npc.models.classifier import load_classifier
+        from wsi_npc.runtimes.torch_runtime import TorchRuntime
 
         torch.backends.cudnn.allow_tf32 = False
         dtype = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
@@ -54,7 +54,7 @@ class Predictor:
             return []
         if self.device != "cpu":
             return ["bf16" if self.precision == "bf16" else "fp16"]
-        from wsi_npc.inference.openvino_runtime import cpu_has_bf16
+        from wsi_npc.runtimes.openvino_runtime import cpu_has_bf16
 
         with_int8 = self.precision == "auto" and RANGES in self.card.file_digests
         if cpu_has_bf16():

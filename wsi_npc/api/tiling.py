@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from wsi_npc.batch.isolation import Failure, attempt
+from wsi_npc.batch.runner import BatchReport, run_jobs, slide_workers
+from wsi_npc.batch.slide_source import slide_sources
 from wsi_npc.errors import InputError
 from wsi_npc.settings import DEFAULT_MPP, STORE, Compression, Compute, Labelling, Scale, Selection, StrPath
 from wsi_npc.store.store import Store
-from wsi_npc.workflows.batch import BatchReport, run_jobs, slide_workers
-from wsi_npc.workflows.isolation import Failure, attempt
-from wsi_npc.workflows.slide_source import slide_sources
-from wsi_npc.workflows.tile_job import TileJob, previews_of
+from wsi_npc.store.tile_job import TileJob, previews_of
 
 log = logging.getLogger(__name__)
 

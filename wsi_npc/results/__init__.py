@@ -1,0 +1,1 @@
+"""A results folder: its schema, its exports and its worklist."""

@@ -1,0 +1,1 @@
+"""Models × splits × seeds × folds, from one file."""
