@@ -1,5 +1,8 @@
 """Real slide files, a store and a trained model, small enough to make once per run."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 from helpers import CLASSES, SCALE, make_slide
 
@@ -42,3 +45,9 @@ def results(cohort):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def here(cohort):
+    Path("patches.zarr").symlink_to(cohort / "patches.zarr")
+    shutil.copy(cohort / "splits.csv", ".")

@@ -1,19 +1,17 @@
 import copy
-import shutil
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import read_csv, read_json
+from helpers import TINY, read_csv
 from sklearn.linear_model import Ridge
 
 import wsi_npc
-from wsi_npc import InputError, LeakError
+from wsi_npc import InputError
 from wsi_npc.models.backbones import build_backbone
 from wsi_npc.models.classifier import Classifier
-from wsi_npc.studies.study_file import read_study
 from wsi_npc.training import features, loop
 from wsi_npc.training.augmentation import augment
 from wsi_npc.training.loop import Trainer
@@ -24,13 +22,6 @@ from wsi_npc.training.renormalising import renormalise
 from wsi_npc.training.sampling import Pool
 
 PAPER_COUNTS = [3805, 439, 5664, 34_093]
-TINY = {"model": "test_resnet", "pretrained": False, "input_size": 32, "epochs": 2}
-
-
-@pytest.fixture
-def here(cohort):
-    Path("patches.zarr").symlink_to(cohort / "patches.zarr")
-    shutil.copy(cohort / "splits.csv", ".")
 
 
 def test_recipes_reject_what_they_do_not_know():
@@ -154,77 +145,3 @@ def test_fused_frozen_backbones_are_cached_calibrated_and_classify(here, cohort,
     rows = read_csv("results/s7/patches.csv")
     votes = np.array([[float(row[f"p_{name}"]) for name in card.classes] for row in rows]) / card.calibration.thresholds
     assert [row["label"] for row in rows] == [card.classes[label] for label in votes.argmax(1)]
-
-
-def test_leaks_are_refused(here, cohort):
-    model = cohort / "model"
-    Path("edited.csv").write_text("slide_id,patient_id,split\ns0,P,train\ns1,Q,train\ns2,p,test\n")
-    with pytest.raises(LeakError):
-        wsi_npc.train(splits="edited.csv")
-    for tested in ("s0", "s2"):
-        Path("other.csv").write_text(f"slide_id,split\ns4,train\n{tested},test\n")
-        with pytest.raises(LeakError, match=tested):
-            wsi_npc.evaluate(model=model, splits="other.csv")
-    with pytest.raises(LeakError):
-        wsi_npc.evaluate(model=model, subset="all")
-    wsi_npc.split(out="patches.csv", by="patch")
-    with pytest.raises(LeakError):
-        wsi_npc.evaluate(model=model, splits="patches.csv")
-    assert "validation" in wsi_npc.evaluate(model=model, subset="val")["notices"][0]
-
-
-def test_the_same_patient_id_is_another_person_only_at_another_site(cohort):
-    model, seen = cohort / "model", []
-    shutil.copy(cohort / "slides/s1.svs", "renamed.svs")
-    for number, row in enumerate(["s7,000,east", "s7,000,north", "s7,000,"]):
-        Path("m.csv").write_text(f"slide,patient,site\n{row}")
-        wsi_npc.classify(cohort / "unseen/s7.svs", f"r{number}", model=model, manifest="m.csv")
-        seen.append(read_json(f"r{number}/s7/summary.json")["seen_by_model"])
-    wsi_npc.classify("renamed.svs", model=model)
-    assert [*seen, read_json("results/renamed/summary.json")["seen_by_model"]] == [
-        "training",
-        None,
-        "training",
-        "training",
-    ]
-
-
-@pytest.mark.parametrize(
-    ("study", "models", "only"),
-    [
-        ("dsr-vgg-paper", 10, ["no-sampling", "swin-t-fine-tuned"]),
-        ("cnn-comparison", 27, ["vgg16-neither", "densenet201+mobilenet-fusion"]),
-    ],
-)
-def test_the_papers_studies_run_at_a_tiny_size(here, study, models, only):
-    path = shipped_folder("pipelines") / f"{study}.yaml"
-    assert len(read_study(path, {}).recipes(path.parent, {})) == models
-    options = {"only": only, "seeds": [1, 2], "changes": TINY, "compute": wsi_npc.Compute(workers=2)}
-    report = wsi_npc.run_study(study, **options)
-    assert not report.failed and [(row["name"], row["seeds"]) for row in report.rows] == [(name, 2) for name in only]
-    written = {file: file.stat().st_mtime_ns for file in Path("studies").rglob("m*.json")}
-    assert len(written) == 8 and wsi_npc.run_study(study, **options).rows == report.rows
-    assert written == {file: file.stat().st_mtime_ns for file in written}
-    assert (
-        read_csv(f"studies/{study}/summary.csv")[0]["accuracy_sd"]
-        and Path(f"studies/{study}/accuracy-cost.png").exists()
-    )
-
-
-def test_the_leakage_study_pools_folds_and_marks_the_patch_split(here):
-    report = wsi_npc.run_study("leakage", "out", changes=TINY, compute=wsi_npc.Compute(workers=2))
-    assert not report.failed and [row["split"] for row in report.rows] == ["patient", "patch", "site"]
-    runs = Path("out/patient/dsr-vgg-paper/seed-42")
-    pooled = read_json(runs / "pooled/metrics.json")
-    assert pooled["patches"] == len(wsi_npc.PatchSet(wsi_npc.Store("patches.zarr"))) and pooled["intervals"]["accuracy"]
-    again = wsi_npc.evaluate(model=sorted(runs.glob("fold-*/model")), splits="out/patient/splits.csv", precision="fp32")
-    assert again["accuracy"] == pytest.approx(pooled["accuracy"])
-    for name in ("metrics.json", "predictions.csv", "report.html"):
-        assert "plit by patch" in Path("out/patch/dsr-vgg-paper/seed-42/evaluation", name).read_text()
-
-
-def test_the_cohort_study_classifies_each_slide_with_a_model_that_never_saw_it(cohort):
-    inputs = {"slides": cohort / "slides", "manifest": cohort / "cohort.csv", "annotations": cohort / "annotations"}
-    report = wsi_npc.run_study("cohort", "out", changes=TINY, compute=wsi_npc.Compute(workers=2), **inputs)
-    rows = read_csv("out/results/slides.csv")
-    assert not report.failed and len(rows) == 6 and not any(row["seen_by_model"] for row in rows)

@@ -100,6 +100,11 @@ def digest(*parts: object) -> str:
     return hashed.hexdigest()[:24]
 
 
+def content_digest(value: object) -> str:
+    """A short hash of JSON-like content, whatever the order of its keys."""
+    return digest(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
+
+
 def refuse_foreign_folder(folder: Path, marker: str, kind: str, fix: str = "Choose another --out.") -> None:
     """Never replace or mix into a folder that holds something else."""
     if folder.exists() and not (folder / marker).is_file() and (folder.is_file() or any(folder.glob("[!.]*"))):

@@ -11,7 +11,8 @@ from wsi_npc.cohort.names import listing
 from wsi_npc.cohort.provenance import Specimen
 from wsi_npc.errors import InputError
 from wsi_npc.evaluation.diagnostic import threshold_for_sensitivity
-from wsi_npc.models.card import OperatingPoint, read_card
+from wsi_npc.models.card import read_card
+from wsi_npc.models.operating_point import OperatingPoint
 from wsi_npc.results.worklist import Results
 from wsi_npc.settings import MODEL, Compute, Selection, StrPath, require_range
 

@@ -1,5 +1,6 @@
 """Comparing and listing the IDs and class names that people type."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import PureWindowsPath
@@ -12,6 +13,13 @@ _FILE_SUFFIXES = SLIDE_SUFFIXES | {".png", ".jpg", ".jpeg"}
 def id_key(text: str) -> str:
     """The form in which IDs and class names are compared."""
     return unicodedata.normalize("NFC", text.strip()).casefold()
+
+
+def patient_key(text: str) -> str:
+    """The form in which patient IDs are compared. Spreadsheets and pandas turn 007 into 7 or 7.0."""
+    key = " ".join(id_key(text).split())
+    number = re.fullmatch(r"0*(\d+?)(?:[.,]0+)?", key)
+    return number[1] if number else key
 
 
 def spellings(names: Iterable[str | None]) -> dict[str, str]:

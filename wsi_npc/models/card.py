@@ -4,11 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from wsi_npc.cohort.provenance import Provenance
 from wsi_npc.errors import InputError
 from wsi_npc.files import digest, write_json
+from wsi_npc.models.operating_point import OperatingPoint
+from wsi_npc.schema import Strict, explain_invalid
 from wsi_npc.settings import Scale
 
 FORMAT_VERSION = 1
@@ -20,18 +22,6 @@ DSR_VGG_VARIANTS: dict[str, dict[str, bool]] = {
     "dsr-vgg-no-shortcut": {"shortcut": False},
     "dsr-vgg-plain-conv": {"separable": False},
 }
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-def explain_invalid(error: ValidationError) -> str:
-    problems = (
-        (".".join(map(str, item["loc"])), "unknown key" if item["type"] == "extra_forbidden" else item["msg"])
-        for item in error.errors()
-    )
-    return "; ".join(f"{key}: {problem}" if key else problem for key, problem in problems)
 
 
 class Architecture(Strict):
@@ -52,13 +42,6 @@ class Calibration(Strict):
 
     temperature: float = Field(default=1.0, gt=0)
     thresholds: list[float] | None = None
-
-
-class OperatingPoint(Strict):
-    positive: str
-    threshold: float
-    sensitivity: float
-    slides: int
 
 
 class ModelCard(Strict):

@@ -25,6 +25,7 @@ class Description:
     objective: float | None
     background: Colour = WHITE
     synthetic: bool = False
+    omitted: str | None = None  # a sentence on image data in the file that cannot be read or drawn
 
 
 class Plane(Protocol):

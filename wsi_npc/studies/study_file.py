@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from wsi_npc.errors import InputError
-from wsi_npc.models.card import Strict, explain_invalid
+from wsi_npc.schema import Strict, explain_invalid
 from wsi_npc.settings import STORE, SplitBy
 from wsi_npc.training.recipe import AnyCase, Recipe, load_recipe, read_yaml
 

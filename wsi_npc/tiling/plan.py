@@ -19,6 +19,14 @@ STRIPE_COLUMNS = 32
 
 
 @dataclass(frozen=True)
+class Gap:
+    """Patches that are not read, and the share of each that is tissue, or may be."""
+
+    coords: Integers
+    share: Floats
+
+
+@dataclass(frozen=True)
 class PatchPlan:
     """`coords` run down one stripe of columns after another, so that a stored tile is decoded once."""
 
@@ -30,6 +38,8 @@ class PatchPlan:
     coords: Integers
     tissue: Floats
     inked: Integers
+    under_ink: Gap
+    too_sparse: Gap
 
     @property
     def patch_size(self) -> int:
@@ -46,7 +56,7 @@ class PatchPlan:
         return "No tissue was found: the slide looks blank. If it holds only specks of tissue, lower --min-tissue."
 
 
-def plan_patches(slide: Slide, scale: Scale, selection: Selection) -> PatchPlan:
+def plan_patches(slide: Slide, scale: Scale, selection: Selection, *, cover_edges: bool = True) -> PatchPlan:
     downsample = downsample_for(scale, slide.mpp, slide.description.objective)
     if downsample * LEVEL_TOLERANCE < 1:
         log.warning(
@@ -63,7 +73,14 @@ def plan_patches(slide: Slide, scale: Scale, selection: Selection) -> PatchPlan:
     order = np.argsort(columns // STRIPE_COLUMNS, kind="stable")
     coords = grid.coords(np.stack([columns, rows], 1)[order])
     inked = grid.coords(np.argwhere((ink > _MOST_INK) & ~wanted)[:, ::-1])
-    return PatchPlan(slide, grid, overview, scale, selection.max_blur, coords, tissue[rows, columns][order], inked)
+    under_ink = _gap(grid, (ink > _MOST_INK) & ~wanted, np.minimum(ink + tissue, 1))
+    too_sparse = _gap(grid, (ink <= _MOST_INK) & (tissue > 0) & ~wanted, tissue)
+    shares = tissue[rows, columns][order]
+    return PatchPlan(slide, grid, overview, scale, selection.max_blur, coords, shares, inked, under_ink, too_sparse)
+
+
+def _gap(grid: Grid, places: Mask, share: Floats) -> Gap:
+    return Gap(grid.coords(np.argwhere(places)[:, ::-1]), share[places])
 
 
 def _shares(mask: Mask, overview: Overview, grid: Grid) -> Floats:

@@ -8,7 +8,8 @@ import yaml
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from wsi_npc.errors import InputError
-from wsi_npc.models.card import DSR_VGG_VARIANTS, Strict, explain_invalid
+from wsi_npc.models.card import DSR_VGG_VARIANTS
+from wsi_npc.schema import Strict, explain_invalid
 from wsi_npc.settings import StrPath
 
 _LARGEST_OWN_SIZE = 512

@@ -1,0 +1,15 @@
+"""What every stored format and settings file shares."""
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def explain_invalid(error: ValidationError) -> str:
+    problems = (
+        (".".join(map(str, item["loc"])), "unknown key" if item["type"] == "extra_forbidden" else item["msg"])
+        for item in error.errors()
+    )
+    return "; ".join(f"{key}: {problem}" if key else problem for key, problem in problems)
