@@ -1,7 +1,5 @@
 """The direct path earns trust slide by slide, by agreeing with OpenSlide."""
 
-from itertools import chain
-
 import cv2
 import numpy as np
 
@@ -33,23 +31,28 @@ def agrees(direct: Mosaic, reference: Plane, reduction: int) -> bool:
 
     Where a region is damaged, another is tried in its place.
     """
-    corners, side, compared = direct.busy_corners(_PROBES**2), _SIDE // max(1, reduction // 2), 0
-    one_sided = False
+    corners = direct.busy_corners(_PROBES**2)
+    side = _SIDE // max(1, reduction // 2)
+    compared, one_sided = 0, False
 
     def both(corner: tuple[int, int]) -> tuple[Pixels | None, Pixels | None]:
         x, y = (max(0, value - side // 2) for value in corner)
         return _read(direct, x, y, side), _read(reference, x * reduction, y * reduction, side * reduction)
 
-    for ours, theirs in chain.from_iterable(threaded_map(both, corners[n::_PROBES]) for n in range(_PROBES)):
+    rounds = (corners[first::_PROBES] for first in range(_PROBES))
+    for ours, theirs in (pair for probes in rounds for pair in list(threaded_map(both, probes))):
         if theirs is None:
             one_sided |= ours is not None
             continue
         if ours is None or not _alike(_smooth(ours, side), _smooth(theirs, side)):
             return False
-        if (compared := compared + 1) == _PROBES:
+        compared += 1
+        if compared == _PROBES:
             break
     return compared > 0 or (bool(corners) and not one_sided)
 
 
 def _alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    return bool(abs(ours - theirs).mean() <= abs(ours[1:, 1:] - ours[:-1, :-1]).mean() * 0.8 + _ROUNDING_LEVELS)
+    difference = abs(ours - theirs).mean()
+    after_moving = abs(ours[1:, 1:] - ours[:-1, :-1]).mean()
+    return bool(difference <= 0.8 * after_moving + _ROUNDING_LEVELS)

@@ -1,5 +1,6 @@
 """Telling whether a slide's data have changed, without reading them all."""
 
+import os
 from pathlib import Path
 
 from wsi_npc.files import digest
@@ -24,15 +25,17 @@ def data_files(slide: SlideFile) -> list[Path]:
 def stamp(slide: SlideFile) -> str:
     """Changes whenever a data file is written or copied."""
     stats = (path.stat() for path in data_files(slide))
-    return digest([(stat.st_size, stat.st_mtime_ns) for stat in stats])
+    listing = ", ".join(f"({stat.st_size}, {stat.st_mtime_ns})" for stat in stats)
+    return digest(f"[{listing}]".encode())
 
 
 def fingerprint(slide: SlideFile) -> str:
     """Sizes and samples of the data: the same for a copied or renamed slide."""
-    parts: list[object] = []
+    parts: list[bytes] = []
     for path in data_files(slide):
         with path.open("rb", buffering=0) as file:
-            parts.append(size := file.seek(0, 2))
+            size = file.seek(0, os.SEEK_END)
+            parts.append(b"%d" % size)
             for sample in range(_SAMPLES):
                 file.seek(max(0, size - _SAMPLE_BYTES) * sample // (_SAMPLES - 1))
                 parts.append(file.read(_SAMPLE_BYTES))

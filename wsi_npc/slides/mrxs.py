@@ -1,14 +1,17 @@
 """Where an MRXS slide's stored images lie on its canvas."""
 
+from contextlib import closing
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from wsi_npc.errors import SlideError, UnreadableRegionError
-from wsi_npc.geometry import Colour, Integers, Pixels
-from wsi_npc.slides.mosaic import ByteReader, Mosaic, Pieces, decode_jpeg
-from wsi_npc.slides.mrxs_files import Index, Ini, damaged, parse_positions
+from wsi_npc.geometry import Colour, Integers, Mask, Pixels
+from wsi_npc.slides.byte_reader import ByteReader
+from wsi_npc.slides.mosaic import Mosaic, Pieces, decode_jpeg
+from wsi_npc.slides.mrxs_files import Images, Index, Ini, damaged, parse_positions
 from wsi_npc.slides.planes import UnknownLayoutError
 
 MOST_IMAGES, MOST_FIELDS, MOST_LEVELS = 1 << 26, 1 << 22, 24
@@ -20,7 +23,7 @@ class _Level(NamedTuple):
     size: Integers
     overlap: tuple[float, float]
     is_jpeg: bool
-    images: Integers
+    images: Images
 
 
 class MrxsLayout:
@@ -39,7 +42,8 @@ class MrxsLayout:
             raise damaged(f"it claims an impossible grid of {self._grid[0]} × {self._grid[1]} images")
         file_count = ini.count("DATAFILE", "FILE_COUNT", 1, 10_000)
         self._paths = [folder / ini.text("DATAFILE", f"FILE_{number}") for number in range(file_count)]
-        self._bytes, index = ByteReader(), Index(ini)
+        self._bytes = ByteReader()
+        index = Index(ini)
         self._levels: list[_Level] = []
         for number in range(ini.count("HIERARCHICAL", "HIER_0_COUNT", 1, MOST_LEVELS)):
             self._levels.append(self._level(ini, number, index.images(number)))
@@ -47,25 +51,33 @@ class MrxsLayout:
         if any(path.exists() and not path.is_file() for path in self._paths):
             raise damaged("one of its data files is not a regular file")
         sizes = np.array([path.stat().st_size if path.exists() else 0 for path in self._paths])
-        whole = [(level.images[:, 1:3].sum(1) <= sizes[level.images[:, 3]]).all() for level in self._levels]
+        whole = [level.images.fit_in(sizes) for level in self._levels]
         if not any(whole):
             raise damaged("its data files are missing or cut short at every zoom level")
         self.level_count = len(whole)
         self.whole_levels = len(whole) - whole[::-1].index(True)  # up to the coarsest level that is all there
 
-    def _level(self, ini: Ini, number: int, images: Integers) -> _Level:
+    def _level(self, ini: Ini, number: int, images: Images) -> _Level:
         section = ini.text("HIERARCHICAL", f"HIER_0_VAL_{number}_SECTION")
-        concat = (self._levels[-1].concat if number else 1) << ini.count(section, "IMAGE_CONCAT_FACTOR", 0, 16)
+        finer_concat = self._levels[-1].concat if number else 1
+        concat = finer_concat << ini.count(section, "IMAGE_CONCAT_FACTOR", 0, 16)
         size = np.array([ini.count(section, f"DIGITIZER_{side}", 1, 8192) for side in ("WIDTH", "HEIGHT")])
         across, down = (ini.number(section, f"OVERLAP_{axis}", -8192, 8192) for axis in "XY")
-        valid = (images >= 0).all(1) & (images[:, 0] < self._grid.prod()) & (images[:, 3] < len(self._paths))
-        aligned = (self._places(images) % min(concat, 1 << 16) == 0).all()
-        if concat > 1 << 16 or not valid.all() or not aligned or (np.diff(np.sort(images[:, 0])) == 0).any():
+        if concat > 1 << 16 or not self._are_possible(images, concat):
             raise damaged(f"its index lists impossible images at level {number}")
         return _Level(concat, size, (across, down), ini.text(section, "IMAGE_FORMAT") == "JPEG", images)
 
-    def _places(self, images: Integers) -> Integers:
-        return np.stack(np.divmod(images[:, 0], self._grid[0])[::-1], 1)
+    def _are_possible(self, images: Images, concat: int) -> bool:
+        negative = any((column < 0).any() for column in images)
+        outside = (images.number >= self._grid.prod()).any() or (images.file >= len(self._paths)).any()
+        misaligned = (self._places(images) % concat).any()
+        repeated = (np.diff(np.sort(images.number)) == 0).any()
+        return not (negative or outside or misaligned or repeated)
+
+    def _places(self, images: Images) -> Integers:
+        """Each image's column and row in the scanner's grid."""
+        rows, columns = np.divmod(images.number, self._grid[0])
+        return np.stack([columns, rows], 1)
 
     def _recorded_positions(self, ini: Ini, index: Index) -> Integers | None:
         slots, slot = {}, 0
@@ -78,7 +90,8 @@ class MrxsLayout:
                 if not 0 <= file < len(self._paths) or not self._paths[file].is_file():
                     raise damaged("the data file with its camera positions is missing")
                 try:
-                    data = self._bytes.read(self._paths[file], offset, length)
+                    with closing(ByteReader()) as reader:
+                        data = reader.read(self._paths[file], offset, length)
                 except UnreadableRegionError as error:
                     raise damaged(f"its camera positions cannot be read ({error})") from error
                 # A re-saved slide records them at its reduced size.
@@ -93,49 +106,70 @@ class MrxsLayout:
         images, paths, reader = level.images, self._paths, self._bytes
 
         def decode(tile: int) -> Pixels:
-            _, offset, length, file = images[tile].tolist()
-            return decode_jpeg(reader.read(paths[file], offset, length), width, height)
+            data = reader.read(paths[images.file[tile]], int(images.offset[tile]), int(images.length[tile]))
+            return decode_jpeg(data, width, height)
 
-        return Mosaic(
-            level.concat / self._levels[0].concat, self._pieces(level), decode, 3 * width * height, background
-        )
+        downsample = level.concat / self._levels[0].concat
+        return Mosaic(downsample, self._pieces(level), decode, 3 * width * height, background)
 
     def _pieces(self, level: _Level) -> Pieces:
         """A coarse image holds several camera fields, overlaps and all, and each goes to its own position."""
-        base, divisions = self._levels[0], self._divisions
+        base = self._levels[0]
         abutting = self._positions is None and base.overlap == (0, 0)
-        step = level.concat if abutting else min(level.concat, divisions)
-        # The pieces are those places of the scanner's grid, row by row, that were scanned and have an image here.
-        columns = -(-self._grid // step)
-        scanned = np.zeros(columns[::-1], bool)
-        span = np.arange(0, level.concat if abutting else base.concat, step)
-        for column, row in (
-            (self._places(level.images if abutting else base.images) + offset).T for offset in _square(span)
-        ):
-            inside = (column < self._grid[0]) & (row < self._grid[1])
-            scanned[row[inside] // step, column[inside] // step] = True
-        places = np.argwhere(scanned)[:, ::-1] * step
-        tiles = np.full(-(-self._grid[::-1] // level.concat), -1, np.int32)
-        tiles[tuple((self._places(level.images) // level.concat).T[::-1])] = np.arange(len(level.images))
-        tile = tiles[tuple((places // level.concat).T[::-1])].astype(np.int64)
-        field = places // divisions
-        if self._positions is None:
-            positions = (field * (base.size * divisions - np.array(base.overlap))).astype(np.int64)
-        else:
-            positions = self._positions[field[:, 1] * self._fields[0] + field[:, 0]]
-        kept = (tile >= 0) & (positions.any(1) | ~field.any(1))  # a field recorded at (0, 0) was not placed
+        step = level.concat if abutting else min(level.concat, self._divisions)
+        places = self._scanned_places(level if abutting else base, step)
+        tile = self._tiles_at(level, places)
+        field = places // self._divisions
+        positions = self._positions_of(field)
+        kept = (tile >= 0) & _is_placed(field, positions)
         tile, places, positions = tile[kept], places[kept], positions[kept]
-        target = (positions + places % divisions * base.size) / level.concat
-        source = places % level.concat * level.size / level.concat
-        origin = np.floor(target - source + 0.5).astype(np.int64)
-        start, stop = (
-            origin + np.floor(source + n * step * level.size / level.concat + 0.5).astype(np.int64) for n in (0, 1)
-        )
-        return Pieces(tile, *origin.T, *start.T, *stop.T, level.images[tile, 2])  # type: ignore[call-arg]
+
+        on_canvas = (positions + places % self._divisions * base.size) / level.concat
+        in_tile = places % level.concat * level.size / level.concat
+        size = step * level.size / level.concat
+        origin = _rounded(on_canvas - in_tile)
+        origin_x, origin_y = origin.T
+        left, top = (origin + _rounded(in_tile)).T
+        right, bottom = (origin + _rounded(in_tile + size)).T
+        return Pieces(tile, origin_x, origin_y, left, top, right, bottom, level.images.length[tile])
+
+    def _scanned_places(self, level: _Level, step: int) -> Integers:
+        """The places of the scanner's grid, `step` apart and row by row, that the level's images cover."""
+        across, down = -(-self._grid // step)
+        scanned = np.zeros((down, across), bool)
+        corners = self._places(level.images)
+        for offset in product(range(0, level.concat, step), repeat=2):
+            columns, rows = (corners + offset).T
+            inside = (columns < self._grid[0]) & (rows < self._grid[1])
+            scanned[rows[inside] // step, columns[inside] // step] = True
+        rows, columns = scanned.nonzero()
+        return np.stack([columns, rows], 1) * step
+
+    def _tiles_at(self, level: _Level, places: Integers) -> Integers:
+        """Which of the level's images holds each place, or -1."""
+        across, down = -(-self._grid // level.concat)
+        tiles = np.full((down, across), -1, np.int32)
+        columns, rows = (self._places(level.images) // level.concat).T
+        tiles[rows, columns] = np.arange(len(rows))
+        columns, rows = (places // level.concat).T
+        return np.asarray(tiles[rows, columns], np.int64)
+
+    def _positions_of(self, field: Integers) -> Integers:
+        if self._positions is None:
+            base = self._levels[0]
+            spacing = base.size * self._divisions - np.array(base.overlap)
+            return np.asarray(field * spacing).astype(np.int64)
+        columns, rows = field.T
+        return np.asarray(self._positions[rows * self._fields[0] + columns])
 
     def close(self) -> None:
         self._bytes.close()
 
 
-def _square(side: Integers) -> Integers:
-    return np.stack(np.meshgrid(side, side), -1).reshape(-1, 2)
+def _is_placed(field: Integers, positions: Integers) -> Mask:
+    """Only the first camera field can truly lie at (0, 0)."""
+    return np.asarray(positions.any(1) | ~field.any(1))
+
+
+def _rounded(values: np.ndarray) -> Integers:
+    return np.asarray(np.floor(values + 0.5), np.int64)

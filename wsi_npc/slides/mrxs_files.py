@@ -4,6 +4,7 @@ import re
 import struct
 import zlib
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 import numpy as np
 
@@ -67,9 +68,9 @@ class Ini:
                 section = key[1:-1]
             elif equals:
                 self._values[section, key] = value
-                if (section, key) == ("HIERARCHICAL", "INDEXFILE") or (
-                    section == "DATAFILE" and key.startswith("FILE_")
-                ):
+                names_index = section == "HIERARCHICAL" and key == "INDEXFILE"
+                names_data_file = section == "DATAFILE" and key.startswith("FILE_")
+                if names_index or names_data_file:
                     _refuse_escape(value)
 
     def text(self, section: str, key: str, default: str | None = None) -> str:
@@ -96,25 +97,38 @@ def _refuse_escape(name: str) -> None:
         raise damaged(f"Slidedat.ini names {name[:80]!r}, which is not a file inside the slide's folder")
 
 
+class Images(NamedTuple):
+    """A zoom level's stored images. `number` counts along the rows of the scanner's grid."""
+
+    number: Integers
+    offset: Integers
+    length: Integers
+    file: Integers
+
+    def fit_in(self, file_sizes: Integers) -> bool:
+        return bool((self.offset + self.length <= file_sizes[self.file]).all())
+
+
 class Index:
     def __init__(self, ini: Ini) -> None:
         self._data = _read_file(ini.folder / ini.text("HIERARCHICAL", "INDEXFILE"), LARGEST_INDEX)
         header = _INDEX_VERSION + ini.text("GENERAL", "SLIDE_ID").encode()
         if not self._data.startswith(header):
             raise damaged("its index has an unknown version or belongs to another slide")
-        self._zoom_table, self._record_table = self._pair(len(header))
+        self._zoom_table, self._record_table = self._integers(len(header))
         self._bytes_left = len(self._data)
 
-    def _pair(self, offset: int, layout: str = "<2i") -> tuple[int, ...]:
+    def _integers(self, offset: int, layout: str = "<2i") -> tuple[int, ...]:
         if not 0 <= offset <= len(self._data) - struct.calcsize(layout):
             raise damaged("its index is cut short or points outside itself")
         return struct.unpack_from(layout, self._data, offset)
 
     def _items(self, table: int, slot: int, width: int) -> Integers:
-        (page,), parts = self._pair(table + 4 * slot, "<i"), []
+        (page,) = self._integers(table + 4 * slot, "<i")
+        parts: list[bytes] = []
         visited: set[int] = set()
         while page:
-            count, following = self._pair(page)
+            count, following = self._integers(page)
             size = 4 * width * count
             # Pages do not overlap, so all of them together fit in the file.
             self._bytes_left -= 8 + size
@@ -127,9 +141,8 @@ class Index:
             page = following
         return np.frombuffer(b"".join(parts), "<i4").reshape(-1, width).astype(np.int64)
 
-    def images(self, level: int) -> Integers:
-        """Rows of image number, offset, length and file number."""
-        return self._items(self._zoom_table, level, 4)
+    def images(self, level: int) -> Images:
+        return Images(*self._items(self._zoom_table, level, 4).T)
 
     def record(self, slot: int) -> tuple[int, int, int] | None:
         """The offset, length and file number of a record that is not an image of a zoom level."""

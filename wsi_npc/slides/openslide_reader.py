@@ -1,7 +1,8 @@
 """OpenSlide: the reference for pixels, and the reader of every format without a direct path."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,62 +22,94 @@ class OpenSlideReader:
     """Raises openslide.OpenSlideError for a file that it cannot open."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._lock, self._reopenings = path, threading.Lock(), 0
+        self._path = path
         self._cache = openslide.OpenSlideCache(_CACHE_BYTES)
-        self._handle = handle = self._open()
-        self.level_sizes, self._reported = handle.level_dimensions, handle.level_downsamples
-        properties = handle.properties
-        width, height = handle.dimensions
-        whole = {"x": 0, "y": 0, "width": width, "height": height}
-        x, y, across, down = (int(properties.get(f"openslide.bounds-{key}", value)) for key, value in whole.items())
-        mpp_x, mpp_y = _number(properties, "openslide.mpp-x"), _number(properties, "openslide.mpp-y")
-        red, green, blue = bytes.fromhex(properties.get("openslide.background-color", "FFFFFF"))
-        levels = zip(self.level_sizes, self._reported, strict=True)
-        self.description = Description(
-            vendor=properties["openslide.vendor"],
-            canvas=Canvas(width, height, Box(x, y, across, down)),
-            downsamples=[nominal_downsample((width, height), size, reported) for size, reported in levels],
-            mpp=(mpp_x, mpp_y or mpp_x) if mpp_x else None,
-            objective=_number(properties, "openslide.objective-power"),
-            background=(red, green, blue),
-            synthetic=SYNTHETIC_MARK in (properties.get("mirax.GENERAL.PROJECT_NAME"), properties.get("aperio.Title")),
-        )
+        self._reopening, self._reopenings = threading.Lock(), 0
+        handle = self._open()
+        with ExitStack() as on_failure:
+            on_failure.callback(handle.close)
+            self.level_sizes, self._reported = handle.level_dimensions, handle.level_downsamples
+            self.description = _describe(handle)
+            on_failure.pop_all()
+        self._shared = _SharedHandle(handle)
 
     def _open(self) -> openslide.OpenSlide:
         handle = openslide.OpenSlide(self._path)
         handle.set_cache(self._cache)
         return handle
 
+    def close(self) -> None:
+        self._shared.close()
+
     def plane(self, level: int) -> "OpenSlidePlane":
         return OpenSlidePlane(self, level, self.description.downsamples[level])
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> Pixels:
         origin = round(x * self._reported[level]), round(y * self._reported[level])
-        handle = self._handle
         try:
-            region = handle.read_region(origin, level, (width, height))
+            with self._shared.borrowed() as handle:
+                region = handle.read_region(origin, level, (width, height))
         except openslide.OpenSlideError:
-            region = self._read_alone(handle, origin, level, (width, height))
+            region = self._read_alone(origin, level, (width, height))
         flat = Image.new("RGB", region.size, self.description.background)
         flat.paste(region, mask=region)
         return np.asarray(flat)
 
-    def _read_alone(
-        self, dead: openslide.OpenSlide, origin: tuple[int, int], level: int, size: tuple[int, int]
-    ) -> Image.Image:
+    def _read_alone(self, origin: tuple[int, int], level: int, size: tuple[int, int]) -> Image.Image:
         """One error kills a handle for every thread, so only a handle of our own shows whose region is damaged."""
-        with self._lock:
+        with self._reopening, ExitStack() as on_failure:
+            self._reopenings += 1
+            if self._reopenings > MOST_REOPENINGS:
+                raise SlideError("The slide is damaged in thousands of places. Copy or scan it again.")
             try:
-                self._reopenings += 1
-                if self._reopenings > MOST_REOPENINGS:
-                    raise SlideError("The slide is damaged in thousands of places. Copy or scan it again.")
-                fresh = self._open()
+                fresh = on_failure.enter_context(self._open())
                 region = fresh.read_region(origin, level, size)
             except openslide.OpenSlideError as error:
                 raise UnreadableRegionError(str(error)) from error
-            if self._handle is dead:
-                self._handle = fresh
+            on_failure.pop_all()
+            self._shared.replace(fresh)
             return region
+
+
+class _SharedHandle:
+    """Closing a handle during a read crashes OpenSlide, so a retired handle is closed by its last reader."""
+
+    def __init__(self, handle: openslide.OpenSlide) -> None:
+        self._lock = threading.Lock()
+        self._current: openslide.OpenSlide | None = handle
+        self._readers = {handle: 0}
+
+    @contextmanager
+    def borrowed(self) -> Iterator[openslide.OpenSlide]:
+        with self._lock:
+            handle = self._current
+            if handle is None:
+                raise SlideError("The slide has been closed. Open it again.")
+            self._readers[handle] += 1
+        try:
+            yield handle
+        finally:
+            with self._lock:
+                self._readers[handle] -= 1
+                self._close_retired()
+
+    def replace(self, fresh: openslide.OpenSlide) -> None:
+        with self._lock:
+            self._readers[fresh] = 0
+            if self._current is not None:
+                self._current = fresh
+            self._close_retired()
+
+    def close(self) -> None:
+        with self._lock:
+            self._current = None
+            self._close_retired()
+
+    def _close_retired(self) -> None:
+        for handle, readers in list(self._readers.items()):
+            if handle is not self._current and not readers:
+                del self._readers[handle]
+                handle.close()
 
 
 @dataclass
@@ -87,6 +120,25 @@ class OpenSlidePlane:
 
     def read(self, x: int, y: int, width: int, height: int) -> Pixels:
         return self.reader.read(self.level, x, y, width, height)
+
+
+def _describe(handle: openslide.OpenSlide) -> Description:
+    properties = handle.properties
+    width, height = handle.dimensions
+    whole = {"x": 0, "y": 0, "width": width, "height": height}
+    bounds = Box(*(int(properties.get(f"openslide.bounds-{key}", value)) for key, value in whole.items()))
+    mpp_x, mpp_y = _number(properties, "openslide.mpp-x"), _number(properties, "openslide.mpp-y")
+    red, green, blue = bytes.fromhex(properties.get("openslide.background-color", "FFFFFF"))
+    levels = zip(handle.level_dimensions, handle.level_downsamples, strict=True)
+    return Description(
+        vendor=properties["openslide.vendor"],
+        canvas=Canvas(width, height, bounds),
+        downsamples=[nominal_downsample((width, height), size, reported) for size, reported in levels],
+        mpp=(mpp_x, mpp_y or mpp_x) if mpp_x else None,
+        objective=_number(properties, "openslide.objective-power"),
+        background=(red, green, blue),
+        synthetic=SYNTHETIC_MARK in (properties.get("mirax.GENERAL.PROJECT_NAME"), properties.get("aperio.Title")),
+    )
 
 
 def _number(properties: Mapping[str, str], key: str) -> float | None:

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, Self
@@ -45,6 +45,14 @@ class Slide:
         self._planes: dict[tuple[int, int], Plane] = {}
         self._reference: OpenSlideReader | None = None
         self._direct: Layout | None = None
+        try:
+            self._open()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self) -> None:
+        path = self.path
         if not path.is_file():
             raise SlideError(f"{path} is missing or is a broken link. Restore the file.")
         path.open("rb").close()  # OpenSlide would report a lack of permission as an unknown format
@@ -67,7 +75,7 @@ class Slide:
             scratch = Path(self._resources.enter_context(tempfile.TemporaryDirectory()))
             path = stand_in(folder, scratch, layout.whole_levels)
         try:
-            self._reference = OpenSlideReader(path)
+            self._reference = self._resources.enter_context(closing(OpenSlideReader(path)))
         except openslide.OpenSlideError as error:
             raise SlideError(
                 f"OpenSlide cannot read this MRXS slide ({error}). Copy it, or export it with JPEG tiles."
@@ -79,7 +87,7 @@ class Slide:
 
         refusal = "This is not a slide in a format that can be read. Export it as MRXS, SVS or tiled TIFF"
         try:
-            self._reference = reference = OpenSlideReader(self.path)
+            self._reference = reference = self._resources.enter_context(closing(OpenSlideReader(self.path)))
             self.description = reference.description
         except openslide.OpenSlideUnsupportedFormatError:
             reference = None
@@ -107,6 +115,10 @@ class Slide:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Free every file and handle. One that another thread is reading is freed when that read ends."""
         self._planes.clear()
         self._resources.close()
 
@@ -132,19 +144,26 @@ class Slide:
         """The coarsest plane that is fine enough for `downsample`."""
         with self._lock:
             while True:
-                options = [
-                    (level_downsample * reduction, level, reduction)
-                    for level, level_downsample in enumerate(self.description.downsamples)
-                    for reduction in (self._direct.reductions if self._direct else (1,))
-                ]
-                fine_enough = [option for option in options if option[0] <= downsample * LEVEL_TOLERANCE]
-                _, level, reduction = max(fine_enough, default=options[0])
-                if plane := self._planes.get((level, reduction)) or self._checked_plane(level, reduction):
-                    self._planes[level, reduction] = plane
+                source = self._source_for(downsample)
+                plane = self._planes.get(source) or self._checked_plane(*source)
+                if plane is not None:
+                    self._planes[source] = plane
                     return plane
                 log.info("%s: the direct path does not match OpenSlide here, so OpenSlide reads it.", self.path.name)
                 self._direct = None
                 self._planes.clear()
+
+    def _source_for(self, downsample: float) -> tuple[int, int]:
+        """A stored level, and how much to reduce its tiles while decoding them."""
+        reductions = self._direct.reductions if self._direct else (1,)
+        fine_enough = [
+            (level_downsample * reduction, level, reduction)
+            for level, level_downsample in enumerate(self.description.downsamples)
+            for reduction in reductions
+            if level_downsample * reduction <= downsample * LEVEL_TOLERANCE
+        ]
+        _, level, reduction = max(fine_enough, default=(1, 0, 1))
+        return level, reduction
 
     def _checked_plane(self, level: int, reduction: int) -> Plane | None:
         if self._direct is None:

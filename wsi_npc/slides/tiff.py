@@ -10,7 +10,8 @@ import tifffile
 
 from wsi_npc.errors import SlideError, UnreadableRegionError
 from wsi_npc.geometry import Box, Canvas, Colour, Pixels
-from wsi_npc.slides.mosaic import LARGEST_TILE_BYTES, ByteReader, Mosaic, Pieces, decode_jpeg
+from wsi_npc.slides.byte_reader import LARGEST_TILE_BYTES, ByteReader
+from wsi_npc.slides.mosaic import Mosaic, Pieces, decode_jpeg
 from wsi_npc.slides.planes import Description, UnknownLayoutError, nominal_downsample
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # it comments on every vendor's quirks

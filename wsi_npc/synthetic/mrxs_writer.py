@@ -1,5 +1,6 @@
 """Writes a scan in 3DHistech's layout: overlapping, jittered camera fields, with the glass around left unscanned."""
 
+import math
 import struct
 import zlib
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from wsi_npc.tiling.resize import resized
 
 _WIDTH, _HEIGHT, _LEVELS, _ITEMS_PER_PAGE = 340, 256, 7, 128
 _SLIDE_ID = "0" * 32
+_POSITION_LAYERS = {"raw": "VIMSLIDE_POSITION_BUFFER", "deflated": "StitchingIntensityLayer", "none": "Unused"}
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,12 @@ def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
     data, levels = [bytearray() for _ in range(_LEVELS)], [list[bytes]() for _ in range(_LEVELS)]
 
     def store(level: int, x: int, y: int) -> Pixels | None:
-        span, (row, down_in_field), (column, across_in_field) = (
-            1 << level,
-            divmod(y, style.divisions),
-            divmod(x, style.divisions),
-        )
-        if not scanned[row : -(-(y + span) // style.divisions), column : -(-(x + span) // style.divisions)].any():
+        span = 1 << level
+        row, down_in_field = divmod(y, style.divisions)
+        column, across_in_field = divmod(x, style.divisions)
+        rows = slice(row, math.ceil((y + span) / style.divisions))
+        columns = slice(column, math.ceil((x + span) / style.divisions))
+        if not scanned[rows, columns].any():
             return None
         if level == 0:
             left, top = positions[row, column].tolist()
@@ -71,9 +73,8 @@ def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
     folder.mkdir(exist_ok=True)
     for number, content in enumerate([*map(bytes, data), buffer]):
         (folder / f"Data{number:04}.dat").write_bytes(content)
-    (folder / "Index.dat").write_bytes(
-        _index([*levels[style.dropped_levels :], [struct.pack("<5i", 0, 0, 0, len(buffer), _LEVELS)]])
-    )
+    position_record = struct.pack("<5i", 0, 0, 0, len(buffer), _LEVELS)
+    (folder / "Index.dat").write_bytes(_index([*levels[style.dropped_levels :], [position_record]]))
     (folder / "Slidedat.ini").write_text(_ini(scan, style, across, down), "utf-8-sig")
     path.write_bytes(simplejpeg.encode_jpeg(resized(scan.specimen.pixels, 256, 256)))
 
@@ -94,17 +95,14 @@ def _index(chains: list[list[bytes]]) -> bytes:
         parts = [[], *(items[start : start + _ITEMS_PER_PAGE] for start in range(0, len(items), _ITEMS_PER_PAGE))]
         for part in parts:
             body = b"".join(part)
-            pages += (
-                struct.pack("<2i", len(part), 0 if part is parts[-1] else pages_at + len(pages) + 8 + len(body)) + body
-            )
+            following = 0 if part is parts[-1] else pages_at + len(pages) + 8 + len(body)
+            pages += struct.pack("<2i", len(part), following) + body
     return header + struct.pack("<2i", table_at, pages_at - 4) + table + pages
 
 
 def _ini(scan: Scan, style: MrxsStyle, across: int, down: int) -> str:
     levels = range(style.dropped_levels, _LEVELS)
-    layer = {"raw": "VIMSLIDE_POSITION_BUFFER", "deflated": "StitchingIntensityLayer", "none": "Unused"}[
-        style.positions
-    ]
+    layer = _POSITION_LAYERS[style.positions]
     sections: dict[str, dict[str, object]] = {
         "GENERAL": {
             "SLIDE_ID": _SLIDE_ID,

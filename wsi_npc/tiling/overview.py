@@ -1,6 +1,7 @@
 """A small picture of a slide's scanned area."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,33 +33,33 @@ class Overview:
 
 def read_overview(slide: Slide, extent: int) -> Overview:
     bounds = slide.canvas.bounds
-    wanted = min(_COARSEST_MPP / slide.mpp, extent / _PIXELS_PER_PATCH, max(bounds[2:]) / _SHORTEST_PICTURE)
-    fitting = math.sqrt(max(1, bounds.width * bounds.height) / _MOST_PIXELS)
-    downsample = 2 ** max(0, math.floor(math.log2(max(wanted, 1))), math.ceil(math.log2(fitting)))
+    downsample = _downsample_for(bounds, slide.mpp, extent)
     x, y = bounds.x // downsample, bounds.y // downsample
-    width = max(1, -(-(bounds.x + bounds.width) // downsample) - x)
-    height = max(1, -(-(bounds.y + bounds.height) // downsample) - y)
+    width = max(1, math.ceil((bounds.x + bounds.width) / downsample) - x)
+    height = max(1, math.ceil((bounds.y + bounds.height) / downsample) - y)
     pixels, unread = np.empty((height, width, 3), np.uint8), np.zeros((height, width), bool)
 
     def paint(box: Box, finest: float) -> None:
         """Fill a box of the overview. Where a level is damaged, try finer ones, then narrow the damage down."""
         plane = slide.plane(finest)
         zoom = downsample / plane.downsample
+        side = max(box.width, box.height)
         window = np.s_[box.y : box.y + box.height, box.x : box.x + box.width]
-        if max(box[2:]) * zoom <= _LARGEST_READ or max(box[2:]) == 1:
+        if side * zoom <= _LARGEST_READ or side == 1:
             advance(0)
             try:
-                source = (round(side * zoom) for side in (x + box.x, y + box.y, box.width, box.height))
+                source = (round(length * zoom) for length in (x + box.x, y + box.y, box.width, box.height))
                 pixels[window] = resized(plane.read(*source), box.width, box.height)
                 return
             except UnreadableRegionError:
-                finer = [level for level in slide.description.downsamples if level < plane.downsample]
-                if len(finer) > (plane.downsample not in slide.description.downsamples):
-                    return paint(box, max(finer))
-                if max(box[2:]) <= _SMALLEST_DAMAGE:
-                    pixels[window], unread[window] = slide.description.background, True
+                if finer := _finer_level(slide.description.downsamples, plane.downsample):
+                    paint(box, finer)
                     return
-        for part in _chunks(box, -(-max(box[2:]) // 2)):
+                if side <= _SMALLEST_DAMAGE:
+                    pixels[window] = slide.description.background
+                    unread[window] = True
+                    return
+        for part in _chunks(box, math.ceil(side / 2)):
             paint(part, finest)
 
     chunks = _chunks(Box(0, 0, width, height), _CHUNK)
@@ -66,6 +67,21 @@ def read_overview(slide: Slide, extent: int) -> Overview:
         for _ in threaded_map(lambda chunk: paint(chunk, downsample), chunks):
             advance(1)
     return Overview(pixels, unread, x * downsample, y * downsample, downsample)
+
+
+def _downsample_for(bounds: Box, mpp: float, extent: int) -> int:
+    """A power of two: fine enough to show tissue and to measure patches, unless the picture would be too large."""
+    longest = max(bounds.width, bounds.height)
+    wanted = min(_COARSEST_MPP / mpp, extent / _PIXELS_PER_PATCH, longest / _SHORTEST_PICTURE)
+    fitting = math.sqrt(max(1, bounds.width * bounds.height) / _MOST_PIXELS)
+    halvings = max(math.floor(math.log2(max(wanted, 1))), math.ceil(math.log2(fitting)))
+    return 1 << halvings
+
+
+def _finer_level(levels: Sequence[float], downsample: float) -> float | None:
+    """The stored level to try after the one that a plane is decoded from."""
+    at_least_as_fine = sorted(level for level in levels if level <= downsample)
+    return at_least_as_fine[-2] if len(at_least_as_fine) > 1 else None
 
 
 def _chunks(box: Box, side: int) -> list[Box]:

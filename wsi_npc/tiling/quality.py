@@ -13,11 +13,13 @@ def blur_score(patch: Pixels) -> float:
     In a blurred image differences keep growing with distance; in a sharp one they level off within a few pixels.
     """
     step = len(patch) // _LINES
-    rows, last = patch[step // 2 :: step], len(patch) - _FAR
+    last = len(patch) - _FAR
+    rows = patch[step // 2 :: step]
 
     def change(gap: int) -> float:
         across = cv2.norm(rows[:, gap : last + gap], rows[:, :last], cv2.NORM_L2)
-        return (across + cv2.norm(patch[gap : last + gap : step], patch[:last:step], cv2.NORM_L2)) / gap
+        down = cv2.norm(patch[gap : last + gap : step], patch[:last:step], cv2.NORM_L2)
+        return (across + down) / gap
 
     near = change(_NEAR)
     return min(1.0, change(_FAR) / near) if near else 1.0

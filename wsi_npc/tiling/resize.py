@@ -11,7 +11,9 @@ cv2.setNumThreads(1)
 
 def _interpolation(reduction: float) -> int:
     """Cubic keeps detail near full size. Linear is five times faster than area, but aliases further out."""
-    return cv2.INTER_CUBIC if reduction <= 1.15 else cv2.INTER_LINEAR if reduction <= 1.4 else cv2.INTER_AREA
+    if reduction <= 1.15:
+        return cv2.INTER_CUBIC
+    return cv2.INTER_LINEAR if reduction <= 1.4 else cv2.INTER_AREA
 
 
 def resize_into(image: Pixels, out: Pixels) -> None:

@@ -47,17 +47,20 @@ class PatchStream:
 
     def read(self, numbers: Sequence[int]) -> Pixels:
         """The usable ones among these patches."""
-        size, count = self.plan.patch_size, 0
+        size = self.plan.patch_size
+        count = 0
         patches = np.empty((len(numbers), size, size, 3), np.uint8)
         for number in numbers:
             x, y = self._corners[number]
             try:
                 resize_into(self._plane.read(x, y, self._side, self._side), patches[count])
             except UnreadableRegionError as error:
-                self.blur[number], self.damage = np.nan, max(self.damage, str(error))
+                self.blur[number] = np.nan
+                self.damage = max(self.damage, str(error))  # the same message whichever thread comes first
                 continue
             self.blur[number] = blur_score(patches[count])
-            count += bool(self.blur[number] <= self.plan.max_blur)
+            if self.blur[number] <= self.plan.max_blur:
+                count += 1
         return patches[:count]
 
     def map(
@@ -65,7 +68,9 @@ class PatchStream:
     ) -> Iterator[Result]:
         """Run `consume` on batches, in the threads that read them, and yield the results in order."""
         total = len(self._corners)
-        batch = max(1, min(most, _BATCH_BYTES // (3 * self.plan.patch_size**2), total // (4 * core_count())))
+        fitting = _BATCH_BYTES // (3 * self.plan.patch_size**2)
+        sharing = total // (4 * core_count())
+        batch = max(1, min(most, fitting, sharing))
 
         def work(start: int) -> tuple[int, list[Result]]:
             numbers = range(start, min(start + batch, total))
