@@ -14,9 +14,10 @@ from PIL import Image
 
 import wsi_npc
 from wsi_npc import InputError, SlideError, Store
-from wsi_npc.slides import tiff
+from wsi_npc.slides import tiff_file
 from wsi_npc.slides.discovery import find_slides
 from wsi_npc.slides.mrxs import MrxsLayout
+from wsi_npc.slides.mrxs_geometry import Geometry
 from wsi_npc.slides.planes import UnknownLayoutError
 from wsi_npc.slides.slide import Slide
 from wsi_npc.synthetic.mrxs_writer import MrxsStyle, write_mrxs
@@ -45,6 +46,7 @@ def test_direct_mrxs_reader_equals_openslide(specimen, style):
         for downsample in (2, 4, 8, 16):
             assert slide.plane(downsample).downsample == downsample
         assert slide.reader == "direct"
+        assert MrxsLayout(Path("a")).describe() == slide.description
 
 
 @pytest.mark.parametrize(("name", "mpp"), [("a.mrxs", 0.2325), ("a.mrxs", 0.15), ("a.svs", 0.2525), ("a.svs", 0.499)])
@@ -64,13 +66,13 @@ def test_patches_lie_where_their_coordinates_say(specimen, name, mpp):
 
 def test_a_direct_path_that_disagrees_is_dropped(specimen, monkeypatch):
     make_slide("a.mrxs", specimen)
-    pieces = MrxsLayout._pieces
+    pieces = Geometry.pieces
 
     def shifted(self, level):
         right = pieces(self, level)
         return right._replace(origin_x=right.origin_x + 3, left=right.left + 3, right=right.right + 3)
 
-    monkeypatch.setattr(MrxsLayout, "_pieces", shifted)
+    monkeypatch.setattr(Geometry, "pieces", shifted)
     with Slide(Path("a.mrxs")) as slide:
         assert (slide.plane(1).read(3800, 5800, 64, 64) == openslide_patch("a.mrxs", 3800, 5800, 64, 64)).all()
         assert slide.reader == "openslide"
@@ -121,7 +123,7 @@ def test_what_is_not_a_usable_slide_is_refused_with_its_reason(specimen):
     )
     make_slide("slides/good.svs", specimen)
     report = wsi_npc.tile("slides")
-    causes = {"text": "not a slide", "lonely": "data folder", "link": "broken link", "flat": "not tiled"}
+    causes = {"text": "not a slide", "lonely": "data folder", "link": "broken link", "flat": "--slide-mpp"}
     causes |= {"bare": "--slide-mpp", "dpi": "353 µm/px", "blank": "No tissue"}
     assert {name: cause in report.failed[name] for name, cause in causes.items()} == dict.fromkeys(causes, True)
     assert (report.done, report.exit_status, Store("patches.zarr").slide_ids()) == (["good"], 1, ["good"])
@@ -230,7 +232,7 @@ def test_fuzzed_mrxs_metadata_is_read_or_refused(sound_mrxs, name, edits):
         layout = MrxsLayout(folder)
         regions = [
             layout.plane(level, 1, (255, 255, 255)).read(3000 >> level, 5000 >> level, 300, 200)
-            for level in {0, len(layout._levels) - 1}
+            for level in {0, layout.whole_levels - 1}
         ]
     except (SlideError, UnknownLayoutError):
         return
@@ -240,7 +242,7 @@ def test_fuzzed_mrxs_metadata_is_read_or_refused(sound_mrxs, name, edits):
 @pytest.mark.parametrize("reader", ["direct", "openslide"])
 def test_a_corrupt_tile_costs_only_the_patches_that_touch_it(specimen, reader, monkeypatch):
     if reader == "openslide":
-        monkeypatch.setattr(tiff.TiffFile, "matching", lambda *arguments: None)
+        monkeypatch.setattr(tiff_file.TiffFile, "matching", lambda *arguments: None)
     make_slide("a.svs", specimen)
     wsi_npc.tile("a.svs", "whole.zarr")
     with tifffile.TiffFile("a.svs") as file:

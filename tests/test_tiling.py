@@ -1,4 +1,5 @@
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -35,12 +36,14 @@ PENS = {
 )
 def test_the_grid_has_the_right_scale_and_covers_the_bounds(corner, side, margin, downsample, overlap):
     whole = corner + side + margin
-    grid = lay_grid(Canvas(whole, whole, Box(corner, corner, side, side)), 224, downsample, overlap)
+    canvas = Canvas(whole, whole, Box(corner, corner, side, side))
+    grid, inside = (lay_grid(canvas, 224, downsample, overlap, cover_edges) for cover_edges in (True, False))
     assert grid.extent == pytest.approx(224 * downsample, rel=0.005)
     assert grid.stride / grid.extent == pytest.approx(1 - overlap, abs=0.005)
     assert 0 <= grid.x - corner <= downsample * 1.02
-    end = grid.x + (grid.columns - 1) * grid.stride + grid.extent
-    assert not grid.columns or (end <= whole and (end >= corner + side or end + grid.stride > whole))
+    ends = grid.x + np.arange(grid.columns) * grid.stride + grid.extent
+    assert ends[-1] >= corner + side and (ends[:-1] < corner + side).all()
+    assert inside == replace(grid, columns=(ends <= whole).sum(), rows=(ends <= whole).sum())
 
 
 @pytest.mark.parametrize("glass", [(243, 243, 243), (255, 255, 255), (228, 222, 226)])

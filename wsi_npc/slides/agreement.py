@@ -39,6 +39,8 @@ def agrees(direct: Mosaic, reference: Plane, reduction: int) -> bool:
         x, y = (max(0, value - side // 2) for value in corner)
         return _read(direct, x, y, side), _read(reference, x * reduction, y * reduction, side * reduction)
 
+    for x, y in corners[:1]:  # OpenSlide's first read sets up its libraries, which is not left to two threads at once
+        _read(reference, x * reduction, y * reduction, 1)
     rounds = (corners[first::_PROBES] for first in range(_PROBES))
     for ours, theirs in (pair for probes in rounds for pair in list(threaded_map(both, probes))):
         if theirs is None:

@@ -1,6 +1,7 @@
 """The direct path: decode a slide's stored tiles and paste them where they belong."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -30,6 +31,16 @@ class Pieces(NamedTuple):
     weight: Integers
 
 
+def tile_grid(lengths: Integers, tile_size: tuple[int, int], size: tuple[int, int]) -> Pieces:
+    """Tiles that abut row by row, cut off at the image's edge. One that takes no bytes is not stored."""
+    (tile_width, tile_height), (width, height) = tile_size, size
+    tiles = np.flatnonzero(lengths)
+    rows, columns = np.divmod(tiles, -(-width // tile_width))
+    left, top = columns * tile_width, rows * tile_height
+    right, bottom = np.minimum(left + tile_width, width), np.minimum(top + tile_height, height)
+    return Pieces(tiles, left, top, left, top, right, bottom, lengths[tiles])
+
+
 def decode_jpeg(data: bytes, width: int, height: int, reduction: int = 1) -> Pixels:
     """Decode a tile of known size. A reduction of 2, 4 or 8 skips most of the work."""
     try:
@@ -56,6 +67,10 @@ class Mosaic:
         cache_bytes = min(_CACHE_BYTES_PER_CORE * core_count(), _LARGEST_CACHE)
         cached_tiles = max(4 * core_count(), cache_bytes // tile_bytes)
         self._decode = lru_cache(cached_tiles)(decode)
+        if len(by_top):
+            # Codecs set themselves up on first use, which two threads at once can turn into a deadlock.
+            with suppress(UnreadableRegionError):
+                self._decode(int(self._pieces.tile[0]))
 
     def read(self, x: int, y: int, width: int, height: int) -> Pixels:
         region = np.empty((height, width, 3), np.uint8)

@@ -11,9 +11,15 @@ import numpy as np
 from wsi_npc.errors import SlideError
 from wsi_npc.geometry import Integers
 from wsi_npc.slides.discovery import entry_in_any_case
+from wsi_npc.slides.planes import finite_number
 
 LARGEST_INI, LARGEST_INDEX = 1 << 20, 512 << 20
 _INDEX_VERSION = b"01.02"
+_DECIMAL_COMMA = re.compile(rb"(?m)^((?:OVERLAP|MICROMETER_PER_PIXEL)_[XY]\s*=\s*-?\d*),")
+
+
+class DoubtfulMrxsError(SlideError):
+    """The direct path cannot make sense of the slide, but it is safe to let OpenSlide try."""
 
 
 def damaged(problem: str) -> SlideError:
@@ -35,16 +41,24 @@ def data_folder(path: Path) -> Path:
 def stand_in(folder: Path, scratch: Path, levels: int) -> Path:
     """Link a slide into `scratch` in a form that OpenSlide opens.
 
-    It needs a lower-case extension, the folder right beside the file, and every byte of the coarsest level.
+    It needs a lower-case extension, the folder right beside the file, decimal points, and all of the coarsest level.
     """
     (scratch / "slide").mkdir()
+    ini_path = _ini_path(folder)
     for file in folder.iterdir():
-        if file.name != "Slidedat.ini":
-            (scratch / "slide" / file.name).symlink_to(file.resolve())
-    ini = re.sub(rb"(?m)^HIER_0_COUNT\s*=.*$", b"HIER_0_COUNT = %d" % levels, (folder / "Slidedat.ini").read_bytes())
+        if file.name.lower() != ini_path.name.lower():
+            link = scratch / "slide" / file.name
+            link.symlink_to(file.resolve())
+            link.lstat()  # Wine reports success and makes none
+    ini = _DECIMAL_COMMA.sub(rb"\1.", ini_path.read_bytes())
+    ini = re.sub(rb"(?m)^HIER_0_COUNT\s*=.*$", b"HIER_0_COUNT = %d" % levels, ini)
     (scratch / "slide" / "Slidedat.ini").write_bytes(ini)
     (scratch / "slide.mrxs").touch()
     return scratch / "slide.mrxs"
+
+
+def _ini_path(folder: Path) -> Path:
+    return entry_in_any_case(folder, "Slidedat.ini") or folder / "Slidedat.ini"
 
 
 def _read_file(path: Path, largest: int) -> bytes:
@@ -62,7 +76,10 @@ class Ini:
         self.folder = folder
         self._values: dict[tuple[str, str], str] = {}
         section = ""
-        for line in _read_file(folder / "Slidedat.ini", LARGEST_INI).decode("utf-8-sig", "replace").split("\n"):
+        path = _ini_path(folder)
+        content = _read_file(path, LARGEST_INI)
+        self.suits_openslide = path.name == "Slidedat.ini" and not _DECIMAL_COMMA.search(content)
+        for line in content.decode("utf-8-sig", "replace").split("\n"):
             key, equals, value = (part.strip() for part in line.partition("="))
             if key.startswith("[") and key.endswith("]"):
                 section = key[1:-1]
@@ -81,11 +98,9 @@ class Ini:
 
     def number(self, section: str, key: str, low: float, high: float, default: str | None = None) -> float:
         text = self.text(section, key, default)
-        try:
-            if low <= (value := float(text.replace(",", "."))) <= high:
-                return value
-        except ValueError:
-            pass
+        value = finite_number(text)
+        if value is not None and low <= value <= high:
+            return value
         raise damaged(f"{key} in Slidedat.ini is {text[:30]!r}, not a number from {low:g} to {high:g}")
 
     def count(self, section: str, key: str, low: int, high: int, default: str | None = None) -> int:
@@ -142,7 +157,8 @@ class Index:
         return np.frombuffer(b"".join(parts), "<i4").reshape(-1, width).astype(np.int64)
 
     def images(self, level: int) -> Images:
-        return Images(*self._items(self._zoom_table, level, 4).T)
+        items = self._items(self._zoom_table, level, 4)
+        return Images(*items[items.any(1)].T)  # an item of zeros was never written
 
     def record(self, slot: int) -> tuple[int, int, int] | None:
         """The offset, length and file number of a record that is not an image of a zoom level."""

@@ -6,16 +6,24 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import openslide
 from PIL import Image
 
 from wsi_npc.errors import SlideError, UnreadableRegionError
 from wsi_npc.geometry import Box, Canvas, Pixels
-from wsi_npc.slides.planes import SYNTHETIC_MARK, Description, nominal_downsample
+from wsi_npc.slides.planes import (
+    SYNTHETIC_MARK,
+    Description,
+    finite_number,
+    flattened,
+    nominal_downsample,
+    positive_number,
+    stack_notice,
+)
 
 _CACHE_BYTES = 128 << 20
 MOST_REOPENINGS = 5000
+_PLANE_COUNTS = ("hamamatsu.NoLayers", "zeiss.Information.Image.SizeZ")
 
 
 class OpenSlideReader:
@@ -51,9 +59,7 @@ class OpenSlideReader:
                 region = handle.read_region(origin, level, (width, height))
         except openslide.OpenSlideError:
             region = self._read_alone(origin, level, (width, height))
-        flat = Image.new("RGB", region.size, self.description.background)
-        flat.paste(region, mask=region)
-        return np.asarray(flat)
+        return flattened(region, self.description.background)
 
     def _read_alone(self, origin: tuple[int, int], level: int, size: tuple[int, int]) -> Image.Image:
         """One error kills a handle for every thread, so only a handle of our own shows whose region is damaged."""
@@ -127,23 +133,23 @@ def _describe(handle: openslide.OpenSlide) -> Description:
     width, height = handle.dimensions
     whole = {"x": 0, "y": 0, "width": width, "height": height}
     bounds = Box(*(int(properties.get(f"openslide.bounds-{key}", value)) for key, value in whole.items()))
-    mpp_x, mpp_y = _number(properties, "openslide.mpp-x"), _number(properties, "openslide.mpp-y")
+    mpp_x, mpp_y = (positive_number(properties.get(f"openslide.mpp-{axis}", "")) for axis in "xy")
     red, green, blue = bytes.fromhex(properties.get("openslide.background-color", "FFFFFF"))
     levels = zip(handle.level_dimensions, handle.level_downsamples, strict=True)
+    planes = max(positive_number(properties.get(key, "")) or 1 for key in _PLANE_COUNTS)
     return Description(
         vendor=properties["openslide.vendor"],
         canvas=Canvas(width, height, bounds),
         downsamples=[nominal_downsample((width, height), size, reported) for size, reported in levels],
         mpp=(mpp_x, mpp_y or mpp_x) if mpp_x else None,
-        objective=_number(properties, "openslide.objective-power"),
+        objective=positive_number(properties.get("openslide.objective-power", "")),
         background=(red, green, blue),
         synthetic=SYNTHETIC_MARK in (properties.get("mirax.GENERAL.PROJECT_NAME"), properties.get("aperio.Title")),
+        omitted=stack_notice(int(planes)),
+        centre_offset_nm=_centre_offset(properties),
     )
 
 
-def _number(properties: Mapping[str, str], key: str) -> float | None:
-    try:
-        value = float(properties[key])
-    except (KeyError, ValueError):
-        return None
-    return value if 0 < value < float("inf") else None
+def _centre_offset(properties: Mapping[str, str]) -> tuple[float, float] | None:
+    x, y = (finite_number(properties.get(f"hamamatsu.{axis}OffsetFromSlideCentre", "")) for axis in "XY")
+    return None if x is None or y is None else (x, y)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import imagecodecs
 import numpy as np
 import simplejpeg
 
@@ -30,6 +31,7 @@ class MrxsStyle:
     positions: Literal["raw", "deflated", "none"] = "raw"
     dropped_levels: int = 0
     missing: tuple[tuple[int, int], ...] = ()
+    image_format: Literal["JPEG", "PNG", "JPEGXR"] = "JPEG"
 
 
 def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
@@ -60,9 +62,11 @@ def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
                 if (part := store(level - 1, x + j * span // 2, y + i * span // 2)) is not None:
                     packed[i, :, j] = part
             image = resized(packed.reshape(2 * _HEIGHT, -1, 3), _WIDTH, _HEIGHT)
-        jpeg = simplejpeg.encode_jpeg(image, 85, colorsubsampling="422")
-        levels[level].append(struct.pack("<4i", y * across * style.divisions + x, len(data[level]), len(jpeg), level))
-        data[level].extend(jpeg)
+        encoded = _encoded(image, style)
+        levels[level].append(
+            struct.pack("<4i", y * across * style.divisions + x, len(data[level]), len(encoded), level)
+        )
+        data[level].extend(encoded)
         return image
 
     for y in range(0, down * style.divisions, 1 << _LEVELS - 1):
@@ -77,6 +81,13 @@ def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
     (folder / "Index.dat").write_bytes(_index([*levels[style.dropped_levels :], [position_record]]))
     (folder / "Slidedat.ini").write_text(_ini(scan, style, across, down), "utf-8-sig")
     path.write_bytes(simplejpeg.encode_jpeg(resized(scan.specimen.pixels, 256, 256)))
+
+
+def _encoded(image: Pixels, style: MrxsStyle) -> bytes:
+    if style.image_format == "JPEG":
+        return bytes(simplejpeg.encode_jpeg(image, 85, colorsubsampling="422"))
+    encode = imagecodecs.png_encode if style.image_format == "PNG" else imagecodecs.jpegxr_encode
+    return bytes(encode(image))
 
 
 def _position_buffer(positions: Integers, scanned: list[bool], style: MrxsStyle) -> bytes:
@@ -121,7 +132,7 @@ def _ini(scan: Scan, style: MrxsStyle, across: int, down: int) -> str:
     for level in levels:
         sections[f"LEVEL_{level}"] = {
             "IMAGE_CONCAT_FACTOR": level if level == levels[0] else 1,
-            "IMAGE_FORMAT": "JPEG",
+            "IMAGE_FORMAT": style.image_format,
             "IMAGE_FILL_COLOR_BGR": 0xFFFFFF,
             "DIGITIZER_WIDTH": _WIDTH,
             "DIGITIZER_HEIGHT": _HEIGHT,

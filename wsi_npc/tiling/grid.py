@@ -8,7 +8,7 @@ import numpy as np
 from wsi_npc.errors import SlideError
 from wsi_npc.geometry import Canvas, Integers
 from wsi_npc.settings import Scale
-from wsi_npc.slides.slide import LEVEL_TOLERANCE
+from wsi_npc.slides.planes import LEVEL_TOLERANCE
 
 MOST_PLACES = 50_000_000
 
@@ -37,8 +37,8 @@ def downsample_for(scale: Scale, slide_mpp: float, slide_objective: float | None
     return slide_objective / scale.objective
 
 
-def lay_grid(canvas: Canvas, patch_size: int, downsample: float, overlap: float) -> Grid:
-    """Cover the bounds with patches that lie inside the canvas.
+def lay_grid(canvas: Canvas, patch_size: int, downsample: float, overlap: float, cover_edges: bool = True) -> Grid:
+    """Cover the bounds with patches. Without `cover_edges`, those that would overhang the canvas are left out.
 
     Corners and sides are multiples of a power of two, so they are whole pixels at any level that could be read.
     """
@@ -47,12 +47,14 @@ def lay_grid(canvas: Canvas, patch_size: int, downsample: float, overlap: float)
     stride = max(1, round(extent * (1 - overlap) / quantum)) * quantum
 
     def along(start: int, length: int, whole: int) -> tuple[int, int]:
-        first = -(-start // quantum) * quantum
+        first = math.ceil(start / quantum) * quantum
         covering = max(0, math.ceil((start + length - first - extent) / stride)) + 1
-        return first, max(0, min(covering, (whole - first - extent) // stride + 1))
+        inside = max(0, (whole - first - extent) // stride + 1)
+        return first, covering if cover_edges else min(covering, inside)
 
     bounds = canvas.bounds
-    (x, columns), (y, rows) = along(bounds.x, bounds.width, canvas.width), along(bounds.y, bounds.height, canvas.height)
+    x, columns = along(bounds.x, bounds.width, canvas.width)
+    y, rows = along(bounds.y, bounds.height, canvas.height)
     if columns * rows > MOST_PLACES:
         raise SlideError(f"These settings give over {MOST_PLACES:,} patches. Lower --overlap or raise --mpp.")
     return Grid(x, y, extent, stride, columns, rows)

@@ -64,6 +64,8 @@ def read_overview(slide: Slide, extent: int) -> Overview:
 
     chunks = _chunks(Box(0, 0, width, height), _CHUNK)
     with task("Finding tissue", len(chunks)) as advance:
+        # Libraries set themselves up on first use, which two threads at once can turn into a deadlock.
+        paint(Box(0, 0, 1, 1), downsample)
         for _ in threaded_map(lambda chunk: paint(chunk, downsample), chunks):
             advance(1)
     return Overview(pixels, unread, x * downsample, y * downsample, downsample)

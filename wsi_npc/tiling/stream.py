@@ -9,6 +9,7 @@ from wsi_npc.errors import UnreadableRegionError
 from wsi_npc.geometry import Integers, Pixels
 from wsi_npc.machine import core_count, threaded_map
 from wsi_npc.progress import task
+from wsi_npc.slides.planes import shows_stain
 from wsi_npc.tiling.plan import STRIPE_COLUMNS, PatchPlan
 from wsi_npc.tiling.quality import blur_score
 from wsi_npc.tiling.resize import resize_into
@@ -16,6 +17,7 @@ from wsi_npc.tiling.resize import resize_into
 Result = TypeVar("Result")
 
 _BATCH_BYTES = 10 << 20
+_FEWEST_OVERVIEW_PIXELS, _LEAST_MISSING_SHARE = 4, 0.25
 
 
 class PatchStream:
@@ -54,14 +56,28 @@ class PatchStream:
             x, y = self._corners[number]
             try:
                 resize_into(self._plane.read(x, y, self._side, self._side), patches[count])
+                blur = blur_score(patches[count])
+                if blur == 1 and self._is_missing(patches[count], x, y):
+                    raise UnreadableRegionError("a coarser level shows tissue where no image is stored")
             except UnreadableRegionError as error:
                 self.blur[number] = np.nan
                 self.damage = max(self.damage, str(error))  # the same message whichever thread comes first
                 continue
-            self.blur[number] = blur_score(patches[count])
+            self.blur[number] = blur
             if self.blur[number] <= self.plan.max_blur:
                 count += 1
         return patches[:count]
+
+    def _is_missing(self, patch: Pixels, x: int, y: int) -> bool:
+        """Whether a patch is nothing but background where the overview is stained."""
+        overview, background = self.plan.overview, self.plan.slide.description.background
+        side = self.plan.grid.extent // overview.downsample
+        if side < _FEWEST_OVERVIEW_PIXELS or (patch != background).any():
+            return False
+        left = round((x * self._plane.downsample - overview.x) / overview.downsample)
+        top = round((y * self._plane.downsample - overview.y) / overview.downsample)
+        seen = overview.pixels[top + 1 : top + side - 1, left + 1 : left + side - 1]
+        return shows_stain(seen, background, _LEAST_MISSING_SHARE)
 
     def map(
         self, consume: Callable[[Pixels], Result], description: str, most: int = 2 * STRIPE_COLUMNS
@@ -77,6 +93,7 @@ class PatchStream:
             patches = self.read(numbers)
             return len(numbers), [consume(patches)] if len(patches) else []
 
+        blur_score(np.zeros((self.plan.patch_size,) * 2 + (3,), np.uint8))  # OpenCV's first call, before any thread
         with task(description, total) as advance:
             for done, results in threaded_map(work, range(0, total, batch)):
                 yield from results

@@ -9,10 +9,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from wsi_npc.geometry import Mask, Pixels
+from wsi_npc.geometry import Colour, Mask, Pixels
 from wsi_npc.machine import threaded_map
+from wsi_npc.tiling.morphology import without_gaps
 
 _STRIP = 128
+_WALL_BRIGHTNESS, _LARGEST_FAT_CELL_MICRONS = 0.96, 120
 _SMALL, _LARGE = np.ones((3, 3), np.uint8), np.ones((5, 5), np.uint8)
 
 
@@ -52,10 +54,19 @@ def find_tissue(pixels: Pixels, fill: tuple[int, int, int] = (255, 255, 255)) ->
         red, green, blue = (cv2.LUT(plane, densities[:, c].copy()) for c, plane in enumerate(cv2.split(pixels[strip])))
         stained[strip], ink[strip] = _classify(red, green, blue)
 
-    list(threaded_map(judge, range(0, len(pixels), _STRIP)))
+    judge(0)  # OpenCV sets a function up on its first call, which is not left to two threads at once
+    list(threaded_map(judge, range(_STRIP, len(pixels), _STRIP)))
     # Specks of ink colour are nuclei or dust. Real strokes grow, to take their own pale edges with them.
     strokes = cv2.dilate(cv2.morphologyEx(ink, cv2.MORPH_OPEN, _SMALL), _LARGE).view(bool)
     return TissueMasks(cv2.morphologyEx(stained, cv2.MORPH_CLOSE, _SMALL).view(bool) & ~strokes, strokes)
+
+
+def loose_tissue(pixels: Pixels, masks: TissueMasks, fill: Colour, mpp: float) -> Mask:
+    """Tissue with the spaces in it, such as fat cells, whose walls may be too thin to show a colour."""
+    green = pixels[..., 1]
+    shaded = green < _WALL_BRIGHTNESS * glass_colour(pixels, fill)[1]
+    reach = max(1, round(_LARGEST_FAT_CELL_MICRONS / 2 / mpp))
+    return without_gaps((masks.tissue | shaded) & ~masks.ink, reach)
 
 
 def _classify(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> tuple[Mask, Mask]:
