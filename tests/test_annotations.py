@@ -13,9 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from shapely import box
 
-from wsi_npc.cohort.annotations import Outline, check_outlines_on_tissue, label_patches, match_annotations
+from wsi_npc.cohort.annotations import Outline, SlideGeometry, label_patches, label_slide, match_annotations
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Box, Canvas
+from wsi_npc.settings import Labelling
 
 REAL = Path(__file__).parents[2] / "shared/data/annotations"
 CANVAS = Canvas(20_000, 40_000, Box(3_000, 9_000, 4_000, 4_000))
@@ -91,11 +92,10 @@ def test_one_outline_gives_the_same_labels_in_every_format(tmp_path, name):
     annotations = pickle.loads(pickle.dumps(match_annotations(save(tmp_path, FORMATS[name]), ["x"])["x"]))
     coords = grid(3_000, 9_000, 20, 20)
     expected = shapely.area(shapely.Polygon(CORNERS) & box(*coords.T, *(coords + 100).T)) >= 5_000
-    result = label_patches(annotations.outlines(CANVAS), coords, 100)
+    result = label_slide(annotations, SlideGeometry(CANVAS), Labelling(), coords, 100)
     assert result.classes == ("Tumour",)
     assert expected.sum() > 100
     assert result.labels.tolist() == np.where(expected, 0, -1).tolist()
-    check_outlines_on_tissue(annotations, CANVAS, None, {}, coords, 100)
 
 
 @pytest.mark.skipif(not REAL.exists(), reason="needs ../shared")
@@ -197,6 +197,32 @@ def test_a_missing_cytomine_listing_is_named(tmp_path, missing, message):
         load(tmp_path, {name: content for name, content in FORMATS["cytomine api"].items() if name != missing})
 
 
+def listed(*annotations, **page):
+    return {"collection": [{"id": 1, "term": ["a"], "location": box(0, 0, 9, 9).wkt} | a for a in annotations]} | page
+
+
+@pytest.mark.parametrize("name", ["project.json", "x.json"])
+def test_cytomine_outlines_without_image_ids_go_by_file_names(tmp_path, name):
+    images = [{"instanceFilename": f"{slide}.mrxs"} for slide in "xyyz"]
+    matched = match_annotations(save(tmp_path, {name: listed(*images)}), ["x", "y"])
+    assert {slide: len(found.cytomine) for slide, found in matched.items()} == {"x": 1, "y": 2}
+    assert match_annotations(save(tmp_path, {name: listed(images[-1])}), ["x", "y"]) == {}
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        (listed({}), "names no image.*showMeta"),
+        (listed({"instanceFilename": "x.svs", "originalFilename": "y.svs"}), "names of slides x, y"),
+        (listed(*({"image": n, "instanceFilename": "x.svs"} for n in (5, 6))), "images 5, 6"),
+        (listed({"instanceFilename": "x.svs"}, size=30), "one page of 30"),
+    ],
+)
+def test_a_cytomine_slide_is_never_guessed(tmp_path, document, message):
+    with pytest.raises(InputError, match=message):
+        match_annotations(save(tmp_path, {"project.json": document}), ["x", "y"])
+
+
 SCRIBBLE = shapely.Polygon(np.random.default_rng(0).uniform(0, 1000, (5_000, 2)))
 BAD_FILES = {
     "empty": ("x.geojson", ""),
@@ -266,6 +292,24 @@ def test_other_overlaps_are_counted_conflicts(left, labels):
     assert (result.labels.tolist(), result.conflicts) == (labels, labels.count(-1))
 
 
+def test_later_layers_override_earlier_ones():
+    corrections = [
+        [Outline("a", box(0, 0, 400, 100))],
+        [Outline("c", box(100, 0, 200, 100)), Outline("", box(200, 0, 300, 100)), Outline("c", box(300, 0, 340, 100))],
+    ]
+    small_and_early = [Outline("b", box(0, 0, 100, 100))]
+    for min_cover, last in ((0.5, 0), (0.3, 2), (0.7, -1)):
+        labelling, layers = Labelling(min_cover=min_cover), [small_and_early, *corrections]
+        result = label_slide(None, SlideGeometry(CANVAS), labelling, grid(0, 0, 4, 1), 100, corrections=layers)
+        assert (result.classes, result.labels.tolist(), result.conflicts) == (("a", "b", "c"), [0, 2, -1, last], 0)
+
+
+def test_the_digest_is_the_released_one(tmp_path):
+    files = {"x.geojson": "[]", "x.csv": "Term;WKT\né;POINT (0 0)\n"}
+    labelling = Labelling("canvas", {"b": "é", "a": None}, 0.25, True)
+    assert match_annotations(save(tmp_path, files), ["x"])["x"].digest(labelling) == "cf54524e31802b13149ac682"
+
+
 def test_nothing_to_label():
     assert label_patches([], grid(0, 0, 2, 1), 100).labels.tolist() == [-1, -1]
     assert label_patches([Outline("a", box(0, 0, 1, 1))], np.empty((0, 2), dtype=int), 100).classes == ("a",)
@@ -291,7 +335,9 @@ def test_labels_agree_with_intersecting_every_patch(seed, vertices, min_cover, e
 
 
 def check_on_tissue(folder, files, coords, frame=None):
-    check_outlines_on_tissue(match_annotations(save(folder, files), ["x"])["x"], CANVAS, frame, {}, coords, 100)
+    label_slide(
+        match_annotations(save(folder, files), ["x"])["x"], SlideGeometry(CANVAS), Labelling(frame), coords, 100
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from wsi_npc.cohort.inputs import MAX_FILE_BYTES
 from wsi_npc.cohort.manifest import SlideRecord, read_manifest
+from wsi_npc.cohort.names import patient_key
 from wsi_npc.errors import InputError
 
 REAL = Path(__file__).parents[2] / "shared/data/manifests/slideflow_lung_labels.csv"
@@ -81,9 +82,29 @@ def test_spellings_are_merged_whatever_the_row_order(tmp_path):
         assert records == (SlideRecord("a", "P1", "NPC", "North"), SlideRecord("b", "P1", "NPC", "North"))
 
 
-def test_ids_that_differ_by_leading_zeros_are_reported(tmp_path, caplog):
-    read(tmp_path, "slide,patient\na,007\nb,7\n")
-    assert "007 and 7" in caplog.text
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ["007", "7", "7.0", "7,0", "7.000", "'007", "7.000000e+00", "\uff17"],
+        ["1234567", "01234567", "1.234567E+6", "1,234567E+06", "1,234,567", "1.234.567,00", "1\u00a0234\u00a0567"],
+        ["0", "000", "0.0"],
+        ["2019.10", "2019.1"],
+        ["P 1", "p  1"],
+    ],
+)
+def test_a_respelt_id_is_the_same_patient(spellings):
+    assert len(set(map(patient_key, spellings))) == 1
+
+
+def test_other_ids_are_other_patients():
+    ids = ["7", "70", "7.1", "71", "7,000", "12E3", "12000", "P07", "P7", "7-0", "9" * 30, "9" * 29 + "8", "1.2.3"]
+    assert len(set(map(patient_key, ids))) == len(ids)
+
+
+def test_respelt_patients_are_merged_and_reported(tmp_path, caplog):
+    records = read(tmp_path, "slide,patient\na,007\nb,7.0\na,7\n").records
+    assert [record.patient_id for record in records] == ["007", "007"]
+    assert "007 and 7.0 count as one patient" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -99,6 +120,9 @@ def test_ids_that_differ_by_leading_zeros_are_reported(tmp_path, caplog):
         ("slide,patient\na,N/A\n", "no patient"),
         ("slide,patient\n,p\n", "slide ID is missing"),
         ("slide,patient\na,1.23457E+11\n", "rounded"),
+        ("slide,patient\na,1.10101199003071e+17\n", "rounded"),
+        ("slide,patient\na,12-Mar\n", "changed an ID"),
+        ("slide,patient\na,110101199003071234\nb,110101199003071000\n", "rounded"),
         ("slide,patient,Patient\na,p,q\n", "two columns"),
         ("slide,patient,mpp\na,p,0,25\n", "more cells"),
         ("slide,patient,mpp\na,p,40x\n", "not a resolution"),
@@ -144,7 +168,7 @@ def test_ambiguous_workbooks_are_refused(tmp_path):
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(
-    st.dictionaries(st.text('01ab.,;"é', min_size=1), st.text('01ab,;"|', min_size=1), min_size=1, max_size=5),
+    st.dictionaries(st.text('01ab.,;"é', min_size=1), st.text('ab,;"|', min_size=1), min_size=1, max_size=5),
     st.sampled_from(",;\t"),
 )
 def test_any_ids_survive_any_separator(patients, separator):

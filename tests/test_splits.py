@@ -131,6 +131,43 @@ def test_other_seeds_give_other_test_sets_in_a_small_cohort():
     assert len({tuple(make_split(cohort(counts), CLASSES, seed=seed).members("test")) for seed in range(10)}) >= 5
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_diagnoses_and_outlined_patients_are_balanced_together(seed):
+    tumour_patches = [400, 100, 100, 100, 100] + [0] * 19
+    slides = [
+        CohortSlide(SlideRecord(f"s{n}", f"p{n}", "NPC" if n < 12 else "benign"), labels_of([patches]))
+        for n, patches in enumerate(tumour_patches)
+    ]
+    split = make_split(slides, ["tumour"], seed=seed)
+    numbers = [np.array([int(slide_id[1:]) for slide_id in split.members(subset)]) for subset in SUBSETS]
+    assert (numbers[0] < 5).sum() in (2, 3)
+    assert [((part < 12).sum(), (part >= 12).sum()) for part in numbers] == [(6, 6), (3, 3), (3, 3)]
+
+
+@pytest.mark.parametrize("by", ["patient", "slide"])
+@pytest.mark.parametrize("seed", range(5))
+def test_copies_and_respelt_patients_stay_together(by, seed):
+    linked = [("007", "x"), ("7.0", "y"), ("8", "y"), ("08", "z")]
+    people = linked + [(f"p{n}", f"data{n}") for n in range(5)]
+    slides = [CohortSlide(SlideRecord(f"s{n}", who), None, data) for n, (who, data) in enumerate(people)]
+    assert len({row.split for row in make_split(slides, (), by=by, seed=seed).rows[:4]}) == 1
+
+
+def test_a_split_that_parts_copies_is_refused(tmp_path):
+    split = typed(tmp_path, "slide_id,split\nthree,train\nfour,test\n")
+    assert check_split(split, STORE, fingerprints={"three": "x", "four": "y"}).members("test") == {"four": None}
+    with pytest.raises(LeakError, match=r"\(four, three\) is in train and test"):
+        check_split(split, STORE, fingerprints={"three": "x", "four": "x"})
+
+
+def test_ids_that_excel_rounded_in_a_split_give_way_to_the_stores(tmp_path):
+    split = typed(tmp_path, "slide_id,patient_id,split\na,1.23457E+11,train\nb,1.23457E+11,test\n")
+    records = [SlideRecord("a", "123456789001"), SlideRecord("b", "123456789002")]
+    assert [row.patient_id for row in check_split(split, records).rows] == ["123456789001", "123456789002"]
+    with pytest.raises(InputError, match="rounded"):
+        check_split(split, [SlideRecord("a"), SlideRecord("b")])
+
+
 def test_by_site_leaves_one_hospital_out():
     split = make_split(cohort([(5, 5, 5)] * 9, sites=3), CLASSES, by="site")
     tested = {frozenset(split.select(fold).members("test")) for fold in split.folds}
@@ -153,7 +190,7 @@ def test_by_patch_deals_every_patch_once_by_class(folds):
         assert sorted((row.slide_id, row.patch) for row in rows) == list(itertools.product(["s0", "s1"], range(44)))
     tested = [count.patches for count in summarise_split(split, slides, CLASSES) if count.subset == "test"]
     assert split.by_patch
-    assert tested == [20, 2, 0, 22] * (folds or 1)
+    assert tested == [20, 2, 22] * (folds or 1)
 
 
 @pytest.mark.parametrize(
@@ -240,6 +277,7 @@ def test_a_split_saved_by_excel_gets_the_stores_ids_back(tmp_path, caplog):
         ("007,,train,\nTwo,other,test,", "patient P1 is in train and test"),
         ("three,x,val,\nfour,X,test,", "patient x is in val and test"),
         ("three,,train,\nfour,p2,test,", "patient P2 is in train and test"),
+        ("three,007,val,\nfour,7.0,test,", "patient 007 is in val and test"),
         ("four,,train,\nFOUR,,val,", "slide four is in train and val"),
         ("four,,train,1\nfour,,test,2\nfour,,test,1", "patch 1 of four is in train and test"),
     ],

@@ -1,24 +1,14 @@
-"""`wsi-npc split`, and reading a split back against a store."""
+"""`wsi-npc split`."""
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
-from wsi_npc.cohort.manifest import read_manifest
+from wsi_npc.cohort.manifest import SlideRecord, read_manifest
 from wsi_npc.cohort.records import manifest_records
-from wsi_npc.cohort.splits import (
-    CohortSlide,
-    Split,
-    SplitRow,
-    SubsetCount,
-    make_split,
-    summarise_split,
-    write_split,
-)
-from wsi_npc.errors import InputError
-from wsi_npc.settings import SPLITS, STORE, SUBSETS, SplitBy, StrPath
-from wsi_npc.store.checked_split import PATCH_SPLIT_NOTICE
+from wsi_npc.cohort.splits import CohortSlide, SplitOptions, SubsetCount, keep_split, summarise_split
+from wsi_npc.settings import SPLITS, STORE, SplitBy, StrPath
+from wsi_npc.store.checked_split import PATCH_SPLIT_NOTICE, specimen_of
 from wsi_npc.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -30,45 +20,36 @@ def split(
     *,
     manifest: StrPath | None = None,
     columns: Mapping[str, str] | None = None,
-    by: SplitBy = "patient",
+    by: SplitBy | None = None,
     fractions: tuple[float, float, float] | None = None,
     folds: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     overwrite: bool = False,
 ) -> list[SubsetCount]:
-    """Split a store (patches.zarr by default) or, where there is none, a manifest. Returns what went where."""
-    if store is None and manifest is not None and not STORE.exists() and by != "folder":
-        slides, classes = [CohortSlide(record) for record in read_manifest(Path(manifest), columns).records], []
+    """Split a store (patches.zarr by default) or, where there is none, a manifest. Returns what went where.
+
+    The split is by patient with seed 0 unless told otherwise. One that exists is kept, and new slides are added.
+    """
+    if store is None and manifest is not None and not STORE.exists():
+        slides = [CohortSlide(record) for record in read_manifest(Path(manifest), columns).records]
+        classes, slides_known = [], True
     else:
         opened = Store(store or STORE)
-        if not opened.slides_known and by not in ("patch", "folder"):
-            raise InputError(
-                f"{opened.path} does not know its patches' slides or patients. Import again with --slide-id, then give "
-                "--manifest or --by slide; or accept inflated scores with --by patch or --by folder."
-            )
         records = manifest_records(manifest, columns, opened.slides)
-        slides = [CohortSlide(records.get(name, s.record), opened.labels(s)) for name, s in opened.slides.items()]
-        classes = opened.classes
-    if by == "folder":
-        if fractions or folds:
-            raise InputError("--by folder keeps the imported split, so it takes neither --fractions nor --folds.")
-        made = _folder_split(opened, slides)
-    else:
-        made = make_split(slides, classes, by=by, fractions=fractions, folds=folds, seed=seed)
-    write_split(made, Path(out), overwrite)
-    if by == "folder" and made.by_patch:
+        slides = [_cohort_slide(opened, name, records.get(name)) for name in opened.slides]
+        classes, slides_known = opened.classes, opened.slides_known
+    options = None
+    if any(option is not None for option in (by, fractions, folds, seed)):
+        options = SplitOptions(by or "patient", fractions, folds, seed or 0)
+    made = keep_split(Path(out), slides, classes, options, slides_known=slides_known, overwrite=overwrite)
+    if made.by_patch:
         log.warning(PATCH_SPLIT_NOTICE)
     return summarise_split(made, slides, classes)
 
 
-def _folder_split(store: Store, slides: list[CohortSlide]) -> Split:
-    rows: list[SplitRow] = []
-    for record in (slide.record for slide in slides):
-        subsets = store.slides[record.slide_id].array("subset") if store.settings["source"] == "patches" else [-1]
-        if min(subsets) < 0:
-            raise InputError(f"{store.path} was not imported from train, val and test folders. Choose another --by.")
-        rows += [SplitRow(record.slide_id, record.patient_id, SUBSETS[s], patch=n) for n, s in enumerate(subsets)]
-    places = {(row.patient_id or row.slide_id, row.split) for row in rows}
-    if store.slides_known and len(places) == len({who for who, _ in places}):
-        return Split(tuple(dict.fromkeys(replace(row, patch=None) for row in rows)))
-    return Split(tuple(rows))
+def _cohort_slide(store: Store, slide_id: str, record: SlideRecord | None) -> CohortSlide:
+    slide = store.slides[slide_id]
+    subsets = slide.array("subset") if (slide.folder / "subset").exists() else None
+    if subsets is not None and subsets.min() < 0:  # imported from folders of classes alone
+        subsets = None
+    return CohortSlide(record or slide.record, store.labels(slide), specimen_of(store, slide_id).fingerprint, subsets)

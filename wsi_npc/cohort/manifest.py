@@ -8,7 +8,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from wsi_npc.cohort.names import id_key, listing, slide_id_from, spellings
+from wsi_npc.cohort.names import (
+    id_key,
+    is_spoilt,
+    listing,
+    patient_key,
+    refuse_spoilt_patients,
+    slide_id_from,
+    spellings,
+)
 from wsi_npc.cohort.tables import Row, Table, read_table
 from wsi_npc.errors import InputError
 
@@ -24,7 +32,6 @@ HEADERS = {
 }
 _NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—", "?"})
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # ASCII as East Asian keyboards type it
-_ROUNDED_BY_EXCEL = re.compile(r"\d([.,]\d+)?E\+\d+")
 _MPP = re.compile(r"(\d*[.,]?\d+(?:e[+-]?\d+)?) ?(?:[μu]m(?:/px|/pixel)?)?")
 
 
@@ -64,7 +71,8 @@ def read_manifest(path: Path, columns: Mapping[str, str] | None = None) -> Manif
     if not seen:
         raise InputError(f"{path} lists no slides. Add a row for each slide below the header.")
     records = [record for _, (_, record) in sorted(seen.items())]
-    _warn_of_lost_zeros(path, records)
+    refuse_spoilt_patients(record.patient_id for record in records)
+    _warn_of_respelt_patients(path, records)
     return Manifest(_spelt_alike(records))
 
 
@@ -91,9 +99,9 @@ def _record(place: str, row: Row) -> SlideRecord:
     if "patient" in row.cells and "patient" not in values:
         raise InputError(f"{place}: slide {slide_id} has no patient. Fill in the patient ID or delete the row.")
     for text in (slide_id, values.get("patient", "")):
-        if _ROUNDED_BY_EXCEL.fullmatch(text):
+        if is_spoilt(text):
             raise InputError(
-                f"{place}: a spreadsheet rounded an ID to {text}. Format the column as text and retype it."
+                f"{place}: a spreadsheet rounded or changed an ID to {text}. Format the column as text and retype it."
             )
     mpp = _mpp(place, values["mpp"]) if "mpp" in values else None
     return SlideRecord(slide_id, values.get("patient"), values.get("label"), values.get("site"), mpp)
@@ -112,26 +120,26 @@ def _mpp(place: str, text: str) -> float:
 
 
 def _check_agreement(place: str, first: SlideRecord, second: SlideRecord) -> None:
-    for what, one, other in (
-        ("patients", first.patient_id, second.patient_id),
-        ("labels", first.label, second.label),
-        ("sites", first.site, second.site),
-        ("resolutions", first.mpp, second.mpp),
+    for what, key, one, other in (
+        ("patients", patient_key, first.patient_id, second.patient_id),
+        ("labels", id_key, first.label, second.label),
+        ("sites", id_key, first.site, second.site),
+        ("resolutions", id_key, first.mpp, second.mpp),
     ):
-        if id_key(str(one)) != id_key(str(other)):
+        if key(str(one)) != key(str(other)):
             raise InputError(
                 f"{place}: slide {first.slide_id} has two {what}, '{one or ''}' and '{other or ''}'. Keep one row."
             )
 
 
 def _spelt_alike(records: list[SlideRecord]) -> tuple[SlideRecord, ...]:
-    patients = spellings(record.patient_id for record in records)
+    patients = spellings((record.patient_id for record in records), patient_key)
     labels = spellings(record.label for record in records)
     sites = spellings(record.site for record in records)
     return tuple(
         replace(
             record,
-            patient_id=patients.get(id_key(record.patient_id or "")),
+            patient_id=patients.get(patient_key(record.patient_id or "")),
             label=labels.get(id_key(record.label or "")),
             site=sites.get(id_key(record.site or "")),
         )
@@ -139,12 +147,10 @@ def _spelt_alike(records: list[SlideRecord]) -> tuple[SlideRecord, ...]:
     )
 
 
-def _warn_of_lost_zeros(path: Path, records: list[SlideRecord]) -> None:
-    by_number: dict[str, set[str]] = {}
+def _warn_of_respelt_patients(path: Path, records: list[SlideRecord]) -> None:
+    by_patient: dict[str, set[str]] = {}
     for record in records:
-        if record.patient_id and record.patient_id.isdecimal():
-            by_number.setdefault(record.patient_id.lstrip("0"), set()).add(record.patient_id)
-    if alike := [" and ".join(sorted(ids)) for ids in by_number.values() if len(ids) > 1]:
-        log.warning(
-            "%s: patients %s count as different people. If they are not, spell them alike.", path, listing(alike)
-        )
+        if record.patient_id:
+            by_patient.setdefault(patient_key(record.patient_id), set()).add(id_key(record.patient_id))
+    if alike := [" and ".join(sorted(ids)) for ids in by_patient.values() if len(ids) > 1]:
+        log.warning("%s: %s count as one patient. If they are two, give them different IDs.", path, listing(alike))

@@ -2,12 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from decimal import Decimal
 from pathlib import PureWindowsPath
 
+from wsi_npc.errors import InputError
 from wsi_npc.slides.naming import SLIDE_SUFFIXES
 
 _FILE_SUFFIXES = SLIDE_SUFFIXES | {".png", ".jpg", ".jpeg"}
+# An exponent needs its sign, since 12E3 is more likely an ID than a number.
+_NUMBER = re.compile(r"\d{1,40}([.,](?P<decimals>\d{0,40}))?(e\+(?P<exponent>\d{1,3}))?")
+# Thousands, as in 1,234,567.00. A lone .000 is decimals.
+_GROUPED = re.compile(r"(?!\d+\.000$)(?P<whole>[1-9]\d{0,2}(?P<mark>[,. '\u2019])\d{3}((?P=mark)\d{3})*)([.,]00?)?")
+_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_DATE = re.compile(rf"\d\d?-{_MONTH}(-\d\d)?|{_MONTH}-\d\d")
+_EXCEL_DIGITS = 15  # it replaces any further digits with zeros
 
 
 def id_key(text: str) -> str:
@@ -16,15 +25,43 @@ def id_key(text: str) -> str:
 
 
 def patient_key(text: str) -> str:
-    """The form in which patient IDs are compared. Spreadsheets and pandas turn 007 into 7 or 7.0."""
-    key = " ".join(id_key(text).split())
-    number = re.fullmatch(r"0*(\d+?)(?:[.,]0+)?", key)
-    return number[1] if number else key
+    """The form in which patient IDs are compared. Spreadsheets and pandas turn 007 into 7, 7.0 or 7.000000e+00."""
+    key = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removeprefix("'")
+    if grouped := _GROUPED.fullmatch(key):
+        return re.sub(r"\D", "", grouped["whole"])
+    if _NUMBER.fullmatch(key):
+        plain = f"{Decimal(key.replace(',', '.')):f}"
+        return plain.rstrip("0").rstrip(".") if "." in plain else plain
+    return key
 
 
-def spellings(names: Iterable[str | None]) -> dict[str, str]:
-    """One spelling for each `id_key`, whatever the order of `names`."""
-    return {id_key(name): name for name in sorted({name for name in names if name}, reverse=True)}
+def is_spoilt(text: str) -> bool:
+    """Whether a spreadsheet has made of an ID something that cannot be turned back: 1.23457E+11, or 12-Mar."""
+    number = _NUMBER.fullmatch(id_key(text))
+    if number and number["exponent"]:
+        return len(number["decimals"] or "") < int(number["exponent"])
+    return bool(_DATE.fullmatch(text.strip()))
+
+
+def refuse_spoilt_patients(patient_ids: Iterable[str | None]) -> None:
+    """Stop where IDs no longer tell who is who."""
+    given = sorted({text for text in patient_ids if text})
+    spoilt = [text for text in given if is_spoilt(text)]
+    long_numbers = {key for key in map(patient_key, given) if key.isdecimal() and len(key) > _EXCEL_DIGITS + 1}
+    for number in sorted(long_numbers):
+        cut = number[:_EXCEL_DIGITS].ljust(len(number), "0")
+        if cut != number and cut in long_numbers:
+            spoilt.append(f"{cut} (for {number})")
+    if spoilt:
+        raise InputError(
+            f"A spreadsheet has rounded these patient IDs or made dates of them: {listing(spoilt)}. "
+            "Format the column as text, type them again, and give the table with --manifest."
+        )
+
+
+def spellings(names: Iterable[str | None], key: Callable[[str], str] = id_key) -> dict[str, str]:
+    """One spelling for each key, whatever the order of `names`."""
+    return {key(name): name for name in sorted({name for name in names if name}, reverse=True)}
 
 
 def slide_id_from(text: str) -> str:
@@ -35,5 +72,5 @@ def slide_id_from(text: str) -> str:
 
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Names for a message, cut short when there are many."""
-    texts = [str(name)[:80] for name in names]
+    texts = [str(name)[:160] for name in names]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")

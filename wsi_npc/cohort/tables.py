@@ -36,12 +36,14 @@ class Table:
     header: tuple[str, ...]
     positions: dict[str, int]
     rows: list[Row]
+    separator: str = ","
 
 
 class _Header(NamedTuple):
     positions: dict[str, int]
     line: int
     cells: list[str]
+    separator: str = ","
 
 
 def read_table(path: Path, headers: Headers) -> Table:
@@ -62,7 +64,7 @@ def read_table(path: Path, headers: Headers) -> Table:
         if keys.count(keys[position]) > 1:
             raise InputError(f"{path} has two columns named '{header.cells[position]}'. Rename or delete one.")
     rows = list(_rows(path, header, lines)) if header.positions else []
-    return Table(tuple(map(_clean, header.cells)), header.positions, rows)
+    return Table(tuple(map(_clean, header.cells)), header.positions, rows, header.separator)
 
 
 def _rows(path: Path, header: _Header, lines: Iterable[Line]) -> Iterator[Row]:
@@ -120,7 +122,7 @@ def _best_separator(path: Path, text: str, headers: Headers) -> tuple[_Header, I
     start = text[:65_536]
     found = {mark: _find_header(_csv_lines(path, start, mark, strict=False), headers) for mark in ",;\t|"}
     separator = max(found, key=lambda mark: (_likelihood(found[mark]), len(found[mark].cells)))
-    return found[separator], _csv_lines(path, text, separator, strict=True)
+    return found[separator]._replace(separator=separator), _csv_lines(path, text, separator, strict=True)
 
 
 def _csv_lines(path: Path, text: str, separator: str, strict: bool) -> Iterator[Line]:

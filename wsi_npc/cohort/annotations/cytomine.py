@@ -9,6 +9,7 @@ from typing import Any
 from wsi_npc.cohort.tables import read_table
 from wsi_npc.errors import InputError
 
+ALL_FIELDS = "showMeta=true&showWKT=true&showTerm=true&showImage=true"
 _CSV_HEADERS = {"wkt": ("WKT", "location", "geometry"), "term": ("Term", "Terms"), "image": ("Image",), "id": ("ID",)}
 _NAME_KEYS = ("instanceFilename", "originalFilename")
 _LIST_ITEM = re.compile(r"'([^']*)'|\"([^\"]*)\"|([^,\s][^,]*)")
@@ -16,7 +17,7 @@ _LIST_ITEM = re.compile(r"'([^']*)'|\"([^\"]*)\"|([^,\s][^,]*)")
 
 @dataclass(frozen=True)
 class CytomineShape:
-    """One outline, still as text. Several terms give it several classes."""
+    """One outline, still as text. Several terms give it several classes. `image` is empty where the file has none."""
 
     place: str
     wkt: str
@@ -37,13 +38,15 @@ class Listings:
         """Take what an API listing says of images and terms; False when it is a listing of something else."""
         learnt = False
         for item in items:
-            names = [item[key] for key in _NAME_KEYS if isinstance(item.get(key), str)]
+            names = _file_names(item)
             if is_annotation(item):
-                self.image_names.setdefault(_id_text(item.get("image")), []).extend(names)
+                known = self.image_names.setdefault(_image_of(item), [])
+                known += [name for name in names if name not in known]
             elif names:
                 self.image_names.setdefault(_id_text(item.get("id")), []).extend(names)
                 if isinstance(item.get("height"), int):
                     self.image_heights[_id_text(item.get("id"))] = item["height"]
+                    self.image_heights[_names_key(item)] = item["height"]
                 learnt = True
             elif "id" in item and isinstance(item.get("name"), str):
                 self.terms[_id_text(item["id"])] = item["name"].strip()
@@ -54,7 +57,8 @@ class Listings:
         text = _id_text(term)
         if text.isdecimal() and text not in self.terms:
             raise InputError(
-                f"{place}: term {text} has no name. Save Cytomine's /api/project/ID/term.json in the same folder."
+                f"{place}: term {text} has no name. Save all of Cytomine's terms in the same folder: "
+                "/api/project/ID/term.json?size=2000"
             )
         return self.terms.get(text, text)
 
@@ -62,6 +66,28 @@ class Listings:
 def _id_text(value: object) -> str:
     """An ID that has been through a data frame comes back as 8.0."""
     return re.sub(r"^(\d+)\.0+$", r"\1", str(value).strip())
+
+
+def _file_names(item: dict[str, Any]) -> list[str]:
+    return [item[key] for key in _NAME_KEYS if isinstance(item.get(key), str) and item[key].strip()]
+
+
+def _names_key(item: dict[str, Any]) -> str:
+    return " / ".join(_file_names(item))
+
+
+def _image_of(annotation: dict[str, Any]) -> str:
+    """Without `showMeta`, only its file names tell an annotation's image from the others."""
+    return _names_key(annotation) if annotation.get("image") is None else _id_text(annotation["image"])
+
+
+def check_all_pages(path: Path, document: Any, annotations_found: int) -> None:
+    size = document.get("size") if isinstance(document, dict) else None
+    if isinstance(size, int) and size > annotations_found:
+        raise InputError(
+            f"{path} is one page of {size} annotations, of which {annotations_found} are here. "
+            "Save the other pages in the same folder, or download it again with max=0."
+        )
 
 
 def api_items(document: Any) -> list[dict[str, Any]]:
@@ -80,12 +106,10 @@ def read_api_annotations(path: Path, items: list[dict[str, Any]], listings: List
             continue
         place = f"{path}, annotation {item.get('id')}"
         if not isinstance(item.get("location"), str) or "term" not in item:
-            raise InputError(
-                f"{place} lacks its outline or terms. Download it with showWKT=true&showTerm=true&showImage=true."
-            )
+            raise InputError(f"{place} lacks its outline or terms. Download it with {ALL_FIELDS}.")
         terms = item["term"] if isinstance(item["term"], list) else [item["term"]]
         names = tuple(listings.term_name(term, place) for term in terms if term is not None)
-        image = _id_text(item.get("image"))
+        image = _image_of(item)
         yield CytomineShape(place, item["location"], names, image, listings.image_heights.get(image))
 
 

@@ -13,6 +13,18 @@ FRAMES: tuple[Frame, ...] = get_args(Frame)
 
 
 @dataclass(frozen=True)
+class SlideGeometry:
+    """All that annotations need of a slide.
+
+    `mpp` is µm per level-0 pixel in x and y. `centre_offset_nm` leads from the glass's centre to the scan's.
+    """
+
+    canvas: Canvas
+    mpp: tuple[float, float] | None = None
+    centre_offset_nm: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
 class Drawing:
     """A shape as its file has it. `name` is empty without a class, and `shape` is empty for a point or line."""
 

@@ -1,7 +1,7 @@
 """Patch labels from outlines."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,29 +31,67 @@ class PatchLabels:
     conflicts: int
 
 
+@dataclass(frozen=True)
+class _Layer:
+    """What shows of a layer: each class's own shapes, and those that nest in another's, by outer and inner class."""
+
+    own: dict[int, Shapes]
+    nested: dict[tuple[int, int], Shapes]
+
+
 def label_patches(outlines: Sequence[Outline], coords: Integers, extent: float, min_cover: float = 0.5) -> PatchLabels:
-    """Label each patch with the one class that covers at least `min_cover` of it. Inner outlines beat outer ones."""
+    """Label each patch with the one class that covers at least `min_cover` of it.
+
+    Higher layers hide lower ones, and within a layer inner outlines beat outer ones.
+    """
     if not 0 < min_cover <= 1:
         raise InputError(f"--min-cover is a share of a patch, above 0 and at most 1, not {min_cover:g}.")
     classes = dict(sorted(spellings(outline.name for outline in outlines).items()))
     if len(classes) > MAX_CLASSES:
         raise InputError(f"The outlines have more than {MAX_CLASSES:,} classes. Name them by class, not one by one.")
-    numbers = {key: number for number, key in enumerate(classes)}
-    parts = [(numbers[id_key(o.name)], part) for o in outlines for part in polygons_in(repaired(o.shape))]
-    if not parts or not len(coords):
+    if not classes or not len(coords):
         return PatchLabels(tuple(classes.values()), np.full(len(coords), -1, dtype=np.int64), 0)
-    corners = np.asarray(coords, dtype=np.float64)
-    own, nested = _separate_nested(parts)
-    patches = Squares(corners, extent)
-    claims = np.array([_covered(patches, own[number], min_cover) for number in range(len(classes))])
-    # On a nested outline's edge both classes can cover enough.
+    layers = _layers(outlines, {key: number for number, key in enumerate(classes)})
+    patches = Squares(np.asarray(coords, dtype=np.float64), extent)
+    claims = np.zeros((len(classes), len(coords)), dtype=bool)
+    for number in range(len(classes)):
+        claims[number] = _covered(patches, [shape for layer in layers for shape in layer.own[number]], min_cover)
     contested = np.flatnonzero(claims.sum(axis=0) > 1)
-    patches, rival_claims = Squares(corners[contested], extent), claims[:, contested]
-    for (outer, inner), shapes in nested.items():
-        if (rival_claims[outer] & rival_claims[inner]).any():
-            claims[outer, contested[rival_claims[inner] & _covered(patches, shapes, min_cover)]] = False
+    if len(contested):
+        rivals = Squares(patches.corners[contested], extent)
+        claims[:, contested] = _settled(claims[:, contested], layers, rivals, min_cover)
     labels = np.where(claims.sum(axis=0) == 1, claims.argmax(axis=0), -1)
     return PatchLabels(tuple(classes.values()), labels, int((labels[contested] < 0).sum()))
+
+
+def _layers(outlines: Sequence[Outline], numbers: Mapping[str, int]) -> list[_Layer]:
+    """From the top down, each less what those above it hide."""
+    layers = []
+    above: Shapes = []
+    for level in sorted({outline.layer for outline in outlines}, reverse=True):
+        drawn = [(o.name, part) for o in outlines if o.layer == level for part in polygons_in(repaired(o.shape))]
+        own, nested = _separate_nested([(numbers[id_key(name)], part) for name, part in drawn if name])
+        if above:
+            hidden = joined(above)
+            for shapes in (*own.values(), *nested.values()):
+                shapes[:] = shapely.difference(shapes, hidden)
+        layers.append(_Layer(own, nested))
+        above += [part for _, part in drawn]
+    return layers
+
+
+def _settled(claims: Mask, layers: Sequence[_Layer], patches: Squares, min_cover: float) -> Mask:
+    """On the edge of a nested outline or of a higher layer, two classes can cover enough. Keep the winner's claim."""
+    kept = claims.copy()
+    for layer in layers:
+        for (outer, inner), shapes in layer.nested.items():
+            if (claims[outer] & claims[inner]).any():
+                kept[outer] &= ~(claims[inner] & _covered(patches, shapes, min_cover))
+    for layer in reversed(layers[:-1]):
+        its_claims = np.array([_covered(patches, layer.own[number], min_cover) for number in range(len(claims))])
+        decided = its_claims.sum(axis=0) == 1
+        kept[:, decided] = its_claims[:, decided]
+    return kept
 
 
 def _covered(patches: Squares, shapes: Shapes, min_cover: float) -> Mask:

@@ -55,6 +55,8 @@ def match_annotations(folder: Path, slide_ids: Sequence[str]) -> dict[str, Slide
                 unused.append(f"{path.name} (image {image})")
         if owner and not found:
             shapes.setdefault(owner, [])
+    for slide_id, of_slide in shapes.items():
+        _refuse_two_images(slide_id, of_slide)
     if unused:
         log.warning("No slide was found for these annotations: %s.", listing(unused))
     if bare := [slide_id for slide_id in slide_ids if slide_id not in files and slide_id not in shapes]:
@@ -108,6 +110,7 @@ def _is_table(path: Path) -> bool:
 def _read_api_files(paths: list[Path], owners: dict[Path, str], listings: Listings) -> ApiFiles:
     """The annotations in each of Cytomine's API files, while `listings` learns its images and terms."""
     api_files: ApiFiles = {}
+    pages = {}
     for path in paths:
         start = first_bytes(path)
         is_json = start.startswith((b"{", b"[")) or (path.suffix.lower() == ".json" and path not in owners)
@@ -117,6 +120,10 @@ def _read_api_files(paths: list[Path], owners: dict[Path, str], listings: Listin
             annotations = [item for item in items if cytomine.is_annotation(item)]
             if listings.learn(items) or annotations or (isinstance(document, dict) and "collection" in document):
                 api_files[path] = annotations
+            if annotations:
+                pages[path] = document
+    for path, document in pages.items():
+        cytomine.check_all_pages(path, document, sum(map(len, api_files.values())))
     return api_files
 
 
@@ -127,18 +134,42 @@ def _by_image(
     images: dict[str, list[CytomineShape]] = {}
     for shape in shapes:
         images.setdefault(shape.image, []).append(shape)
+    is_table = _is_table(path)
+    # A file's name speaks for its one image, unless Cytomine gives that image a name of its own.
+    by_file_name = owner if len(images) == 1 else None
     for image, of_image in images.items():
-        listed = listings.image_names.get(image)
-        if owner and len(images) == 1 and not listed:
-            yield image, owner, of_image
-        elif not listed and (not _is_table(path) or (len(images) > 1 and image.isdecimal())):
+        if listed := listings.image_names.get(image):
+            yield listed[0], _slide_named(path, listed, slides), of_image
+        elif is_table and image and not image.isdecimal():
+            yield image, _slide_named(path, [image], slides) or by_file_name, of_image
+        elif by_file_name or (is_table and len(images) == 1):
+            yield image, by_file_name, of_image
+        elif image:
             raise InputError(
                 f"{path}: image {image} has no name, so its slide is unknown. "
                 "Save Cytomine's /api/project/ID/imageinstance.json in the same folder."
             )
-        elif not listed and image.isdecimal():  # an image's number is no slide ID
-            yield image, None, of_image
         else:
-            names = listed or [image]
-            matches = (slides.get(id_key(slide_id_from(name))) for name in names)
-            yield names[0], next(filter(None, matches), owner if len(images) == 1 else None), of_image
+            raise InputError(
+                f"{of_image[0].place} names no image, so its slide is unknown. Download it with {cytomine.ALL_FIELDS}."
+            )
+
+
+def _slide_named(path: Path, names: Sequence[str], slides: dict[str, str]) -> str | None:
+    keys = {id_key(slide_id_from(name)) for name in names}
+    matches = sorted(slides[key] for key in keys if key in slides)
+    if len(matches) > 1:
+        raise InputError(
+            f"{path}: one image has the names of slides {listing(matches)}, so its slide is unknown. "
+            "Correct the image's name in Cytomine, and download again."
+        )
+    return matches[0] if matches else None
+
+
+def _refuse_two_images(slide_id: str, shapes: Sequence[CytomineShape]) -> None:
+    images = sorted({shape.image for shape in shapes if shape.image.isdecimal()})
+    if len(images) > 1:
+        raise InputError(
+            f"Cytomine's images {listing(images)} are all named as slide {slide_id}, and may be different scans. "
+            "Rename all but the right one in Cytomine, and download again."
+        )

@@ -9,13 +9,15 @@ from types import MappingProxyType
 import shapely
 
 from wsi_npc.cohort.annotations.cytomine import CytomineShape
-from wsi_npc.cohort.annotations.frames import Drawing, to_canvas
+from wsi_npc.cohort.annotations.frames import Drawing, SlideGeometry, to_canvas
 from wsi_npc.cohort.annotations.reading import blaming, read_drawings
 from wsi_npc.cohort.annotations.shapes import from_wkt, repaired
+from wsi_npc.cohort.inputs import read_bytes
 from wsi_npc.cohort.names import id_key
 from wsi_npc.errors import InputError
+from wsi_npc.files import digest
 from wsi_npc.geometry import Canvas
-from wsi_npc.settings import Frame
+from wsi_npc.settings import Frame, Labelling
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +29,14 @@ MAX_OUTLINES = 200_000
 
 @dataclass(frozen=True)
 class Outline:
-    """An area of one class, in level-0 pixels of the canvas."""
+    """An area of one class, in level-0 pixels of the canvas.
+
+    It overrides the outlines of lower layers. With an empty `name` it only takes their labels away.
+    """
 
     name: str
     shape: shapely.Geometry
+    layer: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,13 +51,22 @@ class SlideAnnotations:
         self, canvas: Canvas, frame: Frame | None = None, class_map: ClassMap = MappingProxyType({})
     ) -> list[Outline]:
         """`frame` overrides each format's own. `class_map` renames classes, and drops those that it maps to None."""
-        if frame is None:
-            self._check_height(canvas)
-        drawings = self.drawings()
-        self._warn_of_skipped(drawings, class_map)
+        drawings = self.drawings(SlideGeometry(canvas), Labelling(frame, class_map))
         return on_canvas(drawings, canvas, frame, class_map)
 
-    def drawings(self) -> list[Drawing]:
+    def digest(self, labelling: Labelling) -> str:
+        """Changes when the labels may. Stores hold it, so this wording is a format: add to it only what is new."""
+        rules = (
+            f"Labelling(frame={labelling.frame!r}, class_map={dict(labelling.class_map)!r}, "
+            f"min_cover={labelling.min_cover!r}, annotated_only={labelling.annotated_only!r})"
+        )
+        shapes = ", ".join(f"({shape.wkt!r}, {shape.terms!r})" for shape in self.cytomine)
+        return digest(rules.encode(), f"[{shapes}]".encode(), *map(read_bytes, self.files))
+
+    def drawings(self, slide: SlideGeometry, labelling: Labelling) -> list[Drawing]:
+        """Read every file, and say what in them will label nothing."""
+        if labelling.frame is None:
+            self._check_height(slide.canvas)
         drawings = [drawing for path in self.files for drawing in read_drawings(path)]
         for source in self.cytomine:
             with blaming(source.place):
@@ -59,6 +74,7 @@ class SlideAnnotations:
             drawings += [Drawing(term, shape, "cytomine") for term in source.terms or ("",)]
         if len(drawings) > MAX_OUTLINES:
             raise InputError(f"{self.slide_id} has more than {MAX_OUTLINES:,} outlines. Export regions, not cells.")
+        self._warn_of_skipped(drawings, labelling.class_map)
         return drawings
 
     def _check_height(self, canvas: Canvas) -> None:

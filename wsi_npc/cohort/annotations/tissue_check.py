@@ -8,11 +8,11 @@ import numpy as np
 import shapely
 
 from wsi_npc.cohort.annotations.coverage import Squares
-from wsi_npc.cohort.annotations.frames import FRAMES
+from wsi_npc.cohort.annotations.frames import FRAMES, Drawing, SlideGeometry
 from wsi_npc.cohort.annotations.outlines import ClassMap, Outline, SlideAnnotations, on_canvas
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Canvas, Integers
-from wsi_npc.settings import Frame
+from wsi_npc.settings import Frame, Labelling
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +35,29 @@ def check_outlines_on_tissue(
     extent: float,
 ) -> None:
     """Raise when the outlines mostly miss the tissue, whose patches are at `coords`; warn when in doubt."""
-    drawings = annotations.drawings()
+    labelling = Labelling(frame, class_map)
+    drawings = annotations.drawings(SlideGeometry(canvas), labelling)
     outlines = on_canvas(drawings, canvas, frame, class_map)
+    check_on_tissue(annotations.slide_id, drawings, outlines, canvas, labelling, coords, extent)
+
+
+def check_on_tissue(
+    slide_id: str,
+    drawings: Sequence[Drawing],
+    outlines: Sequence[Outline],
+    canvas: Canvas,
+    labelling: Labelling,
+    coords: Integers,
+    extent: float,
+) -> None:
+    """Raise when the outlines mostly miss the tissue, whose patches are at `coords`; warn when in doubt."""
     if not outlines or not len(coords):
         return
     tissue = _Tissue(coords, extent)
     fit = tissue.fit(outlines)
     if fit > 1 - _CLEARLY_BETTER:
         return
-    fits = {other: tissue.fit(on_canvas(drawings, canvas, other, class_map)) for other in FRAMES}
+    fits = {other: tissue.fit(on_canvas(drawings, canvas, other, labelling.class_map)) for other in FRAMES}
     best = max(fits, key=fits.__getitem__)
     if fits[best] >= fit + _CLEARLY_BETTER:
         refused = fit < _POOR_FIT
@@ -57,8 +71,8 @@ def check_outlines_on_tissue(
     else:
         return
     if refused:
-        raise InputError(f"The outlines of {annotations.slide_id} mostly miss the tissue. {advice}")
-    log.warning("The outlines of %s take in much glass; check the slide's picture. %s", annotations.slide_id, advice)
+        raise InputError(f"The outlines of {slide_id} mostly miss the tissue. {advice}")
+    log.warning("The outlines of %s take in much glass; check the slide's picture. %s", slide_id, advice)
 
 
 class _Tissue:

@@ -1,7 +1,7 @@
 """Sharing out indivisible units (patients, slides, sites) so that every bin gets its part of every class.
 
 A first deal is improved by moving and swapping units. In order of weight, the cost counts empty bins, classes
-absent from a bin, and how far each class's shares are from the targets.
+absent from a bin, and how far each class's shares are from the targets, both in units that have it and in amount.
 """
 
 from dataclasses import dataclass
@@ -13,11 +13,16 @@ from wsi_npc.geometry import Integers
 
 Reals = NDArray[np.float64]
 
+FREE = -1  # the place of what has none yet
+
 _POOL = 40  # units whose moves and swaps are all tried in one step
 _MAX_STEPS = 200
 _RESTARTS = 12  # for cohorts that fit in the pool, where the start matters
 _PATIENCE = 3  # pools without a gain before a larger cohort is done
 _SIZE_WEIGHT = 0.2  # of the number of units in a bin, against one class
+# Of the units that have a class, against its amount. One patient with half of a class's patches is still one patient
+# to learn from. Among folds that matters less, since each trains on most of them.
+_CARRIER_WEIGHT, _FOLD_CARRIER_WEIGHT = 2.0, 0.2
 _SLACK = 0.03  # per class: the balance given up so that another seed can give another test set
 _ABSENCE_COST = 10.0
 _EMPTY_BIN_COST = 1e7
@@ -33,18 +38,31 @@ class Bins:
         return bool(self.needs.min() == self.needs.max())
 
 
-def assign(counts: Integers, bins: Bins, rng: np.random.Generator) -> Integers:
-    """The bin of each unit, given `counts` of shape (units, classes) and at least as many units as bins."""
-    amounts = np.column_stack([counts[:, counts.any(axis=0)], np.ones(len(counts))])
-    if len(bins.shares) == 1:
-        return np.zeros(len(counts), dtype=np.int64)
-    if len(counts) > _POOL:
-        return _Search(amounts, bins, _deal(_by_rarest_class(amounts, rng), bins)).improve(rng).places
-    starts = [_deal(rng.permutation(len(counts)), bins) for _ in range(_RESTARTS)]
-    searches = [_Search(amounts, bins, start).improve(rng) for start in starts]
-    slack = 1e-6 if bins.are_folds else _SLACK * amounts.shape[1]
+def assign(counts: Integers, settled: Integers, bins: Bins, rng: np.random.Generator) -> Integers:
+    """The bin of each unit, given `counts` of shape (units, classes). Only units whose `settled` bin is FREE move."""
+    free = settled == FREE
+    if len(bins.shares) == 1 or not free.any():
+        return np.where(free, 0, settled)
+    present = counts[:, counts.any(axis=0)]
+    amounts = np.column_stack([present, present > 0, np.ones(len(counts))])
+    already_held = _held(amounts[~free], settled[~free], bins)
+    movable = amounts[free]
+    if len(movable) > _POOL:
+        orders = [_by_rarest_class(movable, rng)]
+    else:
+        orders = [rng.permutation(len(movable)) for _ in range(_RESTARTS)]
+    searches = [_Search(movable, already_held, bins, _deal(order, bins)).improve(rng) for order in orders]
+    slack = 1e-6 if bins.are_folds or not free.all() else _SLACK * (present.shape[1] + 1)
     good_enough = min(search.cost for search in searches) + slack
-    return next(search.places for search in searches if search.cost <= good_enough)
+    places = settled.copy()
+    places[free] = next(search.places for search in searches if search.cost <= good_enough)
+    return places
+
+
+def _held(amounts: Reals, places: Integers, bins: Bins) -> Reals:
+    held = np.zeros((len(bins.shares), amounts.shape[1]))
+    np.add.at(held, places, amounts)
+    return held
 
 
 def assign_patches(labels: Integers, bins: Bins, rng: np.random.Generator) -> Integers:
@@ -81,16 +99,17 @@ def _by_rarest_class(amounts: Reals, rng: np.random.Generator) -> Integers:
 
 
 class _Search:
-    """The last column of `amounts` is all ones, so that the bins' sizes are balanced like one more class."""
+    """`amounts` has each class's amount, then whether a unit has each class, then ones for the bins' sizes."""
 
-    def __init__(self, amounts: Reals, bins: Bins, places: Integers) -> None:
+    def __init__(self, amounts: Reals, already_held: Reals, bins: Bins, places: Integers) -> None:
         self.amounts, self.bins, self.places = amounts, bins, places
-        self.totals = amounts.sum(axis=0)
-        self.held = np.zeros((len(bins.shares), amounts.shape[1]))
-        np.add.at(self.held, places, amounts)
-        classes = amounts.shape[1] - 1
-        self.spread_weights = np.array([1.0] * classes + [_SIZE_WEIGHT])
-        self.absence_weights = np.array([_ABSENCE_COST] * classes + [_EMPTY_BIN_COST * (classes + 1)])
+        self.held = already_held + _held(amounts, places, bins)
+        self.totals = self.held.sum(axis=0)
+        classes = amounts.shape[1] // 2
+        columns = [classes, classes, 1]
+        carrier_weight = _FOLD_CARRIER_WEIGHT if bins.are_folds else _CARRIER_WEIGHT
+        self.spread_weights = np.repeat([1.0, carrier_weight, _SIZE_WEIGHT], columns)
+        self.absence_weights = np.repeat([_ABSENCE_COST, 0.0, _EMPTY_BIN_COST * (classes + 1)], columns)
         self.cost = float(self._cost(self._faults(self.held, np.arange(len(self.held))).sum(axis=1)))
 
     def improve(self, rng: np.random.Generator) -> "_Search":

@@ -1,14 +1,18 @@
 """A split as a file that people can read and edit."""
 
+import csv
+import io
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from wsi_npc.cohort.inputs import read_bytes
 from wsi_npc.cohort.manifest import HEADERS
 from wsi_npc.cohort.names import id_key, listing
 from wsi_npc.cohort.splits.values import Split, SplitRow
 from wsi_npc.cohort.tables import Row, read_table
 from wsi_npc.errors import InputError
-from wsi_npc.files import csv_text, write_atomically
+from wsi_npc.files import csv_text, spreadsheet_text, write_atomically
 from wsi_npc.settings import SUBSET_NAMES
 
 _HEADERS = {
@@ -21,16 +25,41 @@ _HEADERS = {
 _NUMBER = re.compile(r"\d{1,9}([.,]\d{1,2})?([eE]\+0\d)?")
 
 
-def write_split(split: Split, path: Path, overwrite: bool = False) -> None:
+def check_csv_path(path: Path) -> None:
     if path.suffix.lower() in (".xlsx", ".xls") or path.is_dir():
         raise InputError(f"A split is written as a CSV file, which {path} is not. Give --out a name ending in .csv.")
+
+
+def write_split(split: Split, path: Path, overwrite: bool = False) -> None:
+    check_csv_path(path)
     if path.exists():
         if _holds(path, split):
             return
         if not overwrite:
             raise InputError(f"{path} already holds a different split. Replace it with --overwrite, or change --out.")
-    header = ["slide_id", "patient_id", "split"] + ["fold"] * bool(split.folds) + ["patch"] * split.by_patch
+    header = ["slide_id", "patient_id", "split"]
+    if split.folds:
+        header.append("fold")
+    if split.by_patch:
+        header.append("patch")
     write_atomically(path, csv_text(header, ([getattr(row, name) for name in header] for row in split.rows)))
+
+
+def append_rows(rows: Sequence[SplitRow], path: Path) -> None:
+    """Add rows in the file's own layout, leaving all that it holds as it is."""
+    table, content = read_table(path, _HEADERS), read_bytes(path)
+    newline = "\r\n" if b"\r" in content else "\n"
+    text = io.StringIO()
+    if not content.endswith((b"\n", b"\r")):
+        text.write(newline)
+    writer = csv.writer(text, delimiter=table.separator, lineterminator=newline)
+    for row in rows:
+        cells = [""] * len(table.header)
+        for field, position in table.positions.items():
+            value = getattr(row, field)
+            cells[position] = "" if value is None else spreadsheet_text(str(value))
+        writer.writerow(cells)
+    write_atomically(path, content + text.getvalue().encode())
 
 
 def _holds(path: Path, split: Split) -> bool:

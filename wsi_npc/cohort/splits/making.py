@@ -1,55 +1,27 @@
-"""Making a split."""
+"""Making a split, and making one larger."""
 
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
 
-from wsi_npc.cohort.names import id_key, listing
-from wsi_npc.cohort.splits.balancing import Bins, assign, assign_patches
-from wsi_npc.cohort.splits.units import class_counts, patient_units, site_units, slide_units
-from wsi_npc.cohort.splits.values import CohortSlide, Split, SplitRow
+from wsi_npc.cohort.names import id_key, listing, refuse_spoilt_patients
+from wsi_npc.cohort.splits.balancing import FREE
+from wsi_npc.cohort.splits.placing import Units, place_in_folds, place_in_subsets
+from wsi_npc.cohort.splits.units import class_counts, linked_units, require_patients, site_units, warn_of_links
+from wsi_npc.cohort.splits.values import CohortSlide, Fractions, Split, SplitRow
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Integers
 from wsi_npc.settings import SUBSETS, SplitUnit
 
 log = logging.getLogger(__name__)
 
-Fractions = tuple[float, float, float]
-
 DEFAULT_FRACTIONS: Fractions = (0.5, 0.25, 0.25)
 _FOLD_FRACTIONS: Fractions = (0.8, 0.2, 0.0)  # of what a fold's test set leaves
-_NEEDS = np.array([10_000.0, 1.0, 100.0])  # a class is needed in train, then in test, then in val
-_TEST = SUBSETS.index("test")
 
-
-@dataclass(frozen=True)
-class _Units:
-    """What is shared out, and the unit of each slide. By patch, `counts` is None and `index` holds the labels."""
-
-    noun: str
-    index: Integers
-    counts: Integers | None
-
-    def place(self, among: Integers, bins: Bins, rng: np.random.Generator, advice: str) -> Integers:
-        """The bin of each slide or patch in `among`."""
-        units, inverse = np.unique(self.index[among], return_inverse=True)
-        available = len(among) if self.counts is None else len(units)
-        if available < len(bins.shares):
-            raise InputError(f"Too few {self.noun}: {available} cannot fill {len(bins.shares)} {advice}")
-        if self.counts is None:
-            return assign_patches(self.index[among], bins, rng)
-        counts = np.zeros((len(units), self.counts.shape[1]), dtype=np.int64)
-        np.add.at(counts, inverse, self.counts[among])
-        return assign(counts, bins, rng)[inverse]
-
-    def subsets(self, among: Integers, fractions: Fractions, rng: np.random.Generator, advice: str) -> Integers:
-        used = np.flatnonzero(fractions)
-        shares = np.array(fractions, dtype=np.float64)[used]
-        return used[self.place(among, Bins(shares / shares.sum(), _NEEDS[used]), rng, advice)]
+_Item = tuple[CohortSlide, int | None]  # a slide, or one of its patches
 
 
 def make_split(
@@ -60,23 +32,37 @@ def make_split(
     fractions: Fractions | None = None,
     folds: int | None = None,
     seed: int = 0,
+    kept: Split | None = None,
 ) -> Split:
-    """Split a cohort. The result depends on the seed, and not on the order of `slides` or `classes`."""
+    """Split a cohort. The result depends on the seed, and not on the order of `slides` or `classes`.
+
+    The rows of `kept`, which must have these slides' IDs, stay as they are, and the rest is balanced around them.
+    """
+    kept = kept or Split(())
     _check_request(slides, by, fractions, folds, seed)
     slides = sorted(slides, key=lambda slide: id_key(slide.record.slide_id))
     names, counts = class_counts(slides, classes)
-    tested, validated = _units(slides, classes, counts, by)
+    tested, linked = _units(slides, classes, counts, by)
     if by == "site" and folds is None and fractions is None:
         folds = max(2, len(np.unique(tested.index)))
+    if folds is not None and folds > len(tested.index):
+        raise InputError(f"Too few {tested.noun} for {folds} folds. Lower --folds.")
+    items = _items(slides, by == "patch")
+    numbers = [None] if folds is None else _fold_numbers(kept, folds)
+    places = _kept_places(kept, items, numbers)
     rng = np.random.default_rng(seed)
-    subsets: dict[int | None, Integers]
     if folds is None:
-        advice = "subsets. Give a subset a share of 0 with --fractions, or use --folds."
-        subsets = {None: tested.subsets(np.arange(len(tested.index)), fractions or DEFAULT_FRACTIONS, rng, advice)}
+        places[0] = place_in_subsets(tested, linked, places[0], fractions or DEFAULT_FRACTIONS, rng)
     else:
-        subsets = _folds(tested, validated, folds, fractions or _FOLD_FRACTIONS, rng)
+        places = place_in_folds(tested, linked, places, fractions or _FOLD_FRACTIONS, rng)
+    subsets = dict(zip(numbers, places, strict=True))
     _warn_of_absent_classes(subsets, tested, names)
-    return Split(_rows(slides, subsets, by == "patch"))
+    rows = (
+        SplitRow(slide.record.slide_id, slide.record.patient_id, SUBSETS[subset], fold, patch)
+        for fold, in_fold in subsets.items()
+        for (slide, patch), subset in zip(items, in_fold.tolist(), strict=True)
+    )
+    return Split(tuple(rows))
 
 
 def _check_request(
@@ -102,46 +88,54 @@ def _check_request(
         raise InputError(f"--fractions add up to {sum(fractions):g}. Make them add up to 1, such as 0.7 0.1 0.2.")
 
 
-def _units(slides: Sequence[CohortSlide], classes: Sequence[str], counts: Integers, by: str) -> tuple[_Units, _Units]:
-    """The units of test sets, and those of a fold's validation set."""
+def _units(slides: Sequence[CohortSlide], classes: Sequence[str], counts: Integers, by: str) -> tuple[Units, Units]:
+    """The units of test sets, and the smallest that stay together, which are those of a fold's validation set."""
+    if by == "patch":
+        patches = _patch_units(slides, classes)
+        return patches, patches
     records = [slide.record for slide in slides]
-    if by == "site":
-        return _Units("sites", site_units(records), counts), _Units("patients", patient_units(records), counts)
+    refuse_spoilt_patients(record.patient_id for record in records)
     if by == "patient":
-        units = _Units("patients", patient_units(records), counts)
-    elif by == "slide":
-        units = _Units("independent slides", slide_units(records), counts)
-    else:
-        labels = [slide.patch_labels for slide in slides if slide.patch_labels is not None]
-        if len(labels) < len(slides):
-            raise InputError("--by patch needs a store: a manifest lists no patches. Run `wsi-npc tile` first.")
-        log.warning("A split by patch puts one patient's tissue in training and in test, so its scores are too high.")
-        present = np.unique(np.concatenate(labels))
-        by_name = sorted(present[present >= 0], key=lambda label: id_key(classes[label]))
-        ranks = np.full(len(classes) + 1, -1)  # the extra entry is for −1
-        ranks[by_name] = np.arange(len(by_name))
-        units = _Units("patches", ranks[np.concatenate(labels)], None)
-    return units, units
+        require_patients(records)
+    warn_of_links(slides, by)
+    linked = Units("independent slides" if by == "slide" else "patients", linked_units(slides), counts)
+    if by == "site":
+        return Units("sites", site_units(records, linked.index), counts), linked
+    return linked, linked
 
 
-def _folds(
-    tested: _Units, validated: _Units, folds: int, fractions: Fractions, rng: np.random.Generator
-) -> dict[int | None, Integers]:
-    size = len(tested.index)
-    if folds > size:
-        raise InputError(f"Too few {tested.noun} for {folds} folds. Lower --folds.")
-    advice = "folds. Lower --folds, or choose another --by."
-    test_fold = tested.place(np.arange(size), Bins(np.full(folds, 1 / folds), np.ones(folds)), rng, advice)
-    advice = "subsets beside a fold's test set. Use more --folds, or --fractions 1 0 0 for no validation set."
-    subsets: dict[int | None, Integers] = {}
-    for fold in range(folds):
-        rest = np.flatnonzero(test_fold != fold)
-        subsets[fold] = np.full(size, _TEST)
-        subsets[fold][rest] = validated.subsets(rest, (fractions[0], fractions[1], 0), rng, advice)
-    return subsets
+def _patch_units(slides: Sequence[CohortSlide], classes: Sequence[str]) -> Units:
+    per_slide = [slide.patch_labels for slide in slides if slide.patch_labels is not None]
+    if len(per_slide) < len(slides):
+        raise InputError("--by patch needs a store: a manifest lists no patches. Run `wsi-npc tile` first.")
+    labels = np.concatenate(per_slide)
+    by_name = sorted(np.unique(labels[labels >= 0]), key=lambda label: id_key(classes[label]))
+    ranks = np.full(len(classes) + 1, -1)  # the extra entry is for −1
+    ranks[by_name] = np.arange(len(by_name))
+    return Units("patches", ranks[labels], None)
 
 
-def _warn_of_absent_classes(subsets: dict[int | None, Integers], units: _Units, names: Sequence[str]) -> None:
+def _items(slides: Sequence[CohortSlide], by_patch: bool) -> list[_Item]:
+    if by_patch:
+        return [(slide, patch) for slide in slides for patch in range(slide.patches)]
+    return [(slide, None) for slide in slides]
+
+
+def _fold_numbers(kept: Split, folds: int) -> Sequence[int | None]:
+    first_new = max(kept.folds, default=-1) + 1
+    return [*kept.folds, *range(first_new, first_new + folds - len(kept.folds))]
+
+
+def _kept_places(kept: Split, items: Sequence[_Item], folds: Sequence[int | None]) -> Integers:
+    """The subset of each item in each fold, or FREE."""
+    places = np.full((len(folds), len(items)), FREE, dtype=np.int64)
+    columns = {(slide.record.slide_id, patch): column for column, (slide, patch) in enumerate(items)}
+    for row in kept.rows:
+        places[folds.index(row.fold), columns[row.slide_id, row.patch]] = SUBSETS.index(row.split)
+    return places
+
+
+def _warn_of_absent_classes(subsets: dict[int | None, Integers], units: Units, names: Sequence[str]) -> None:
     for column, name in enumerate(names):
         carries = units.index == column if units.counts is None else units.counts[:, column] > 0
         gaps = [
@@ -154,16 +148,3 @@ def _warn_of_absent_classes(subsets: dict[int | None, Integers], units: _Units, 
             log.warning(
                 "%s is found in %d of the %s, and is absent from %s.", name, carriers, units.noun, listing(gaps)
             )
-
-
-def _rows(slides: Sequence[CohortSlide], subsets: dict[int | None, Integers], by_patch: bool) -> tuple[SplitRow, ...]:
-    items = [
-        (slide.record, patch)
-        for slide in slides
-        for patch in (range(len(slide.patch_labels)) if by_patch and slide.patch_labels is not None else [None])
-    ]
-    return tuple(
-        SplitRow(record.slide_id, record.patient_id, SUBSETS[subset], fold, patch)
-        for fold, places in subsets.items()
-        for (record, patch), subset in zip(items, places.tolist(), strict=True)
-    )

@@ -1,11 +1,13 @@
 """What a split puts where."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from wsi_npc.cohort.manifest import SlideRecord
-from wsi_npc.cohort.names import id_key, spellings
-from wsi_npc.cohort.splits.units import patch_counts
+from wsi_npc.cohort.names import id_key, patient_key
+from wsi_npc.cohort.splits.units import patch_counts, slide_labels
 from wsi_npc.cohort.splits.values import CohortSlide, Split
 from wsi_npc.geometry import Integers
 from wsi_npc.settings import SUBSETS
@@ -26,17 +28,18 @@ class SubsetCount:
 def summarise_split(split: Split, slides: Sequence[CohortSlide], classes: Sequence[str]) -> list[SubsetCount]:
     """Counts for each subset in use, by patch class or, when no patch is labelled, by slide label."""
     by_id = {id_key(slide.record.slide_id): slide for slide in slides}
-    labelled = any(patch_counts(slide.patch_labels, len(classes)).any() for slide in slides)
-    names = classes if labelled else sorted(spellings(slide.record.label for slide in slides).values(), key=id_key)
+    totals = np.sum([patch_counts(slide.patch_labels, len(classes)) for slide in slides], axis=0)
+    present = {column: classes[column] for column in np.flatnonzero(totals).tolist()}
+    labels = [] if present else slide_labels(slides)
     summary = []
     for fold in split.folds or (None,):
         selected = split.select(fold)
         for subset in SUBSETS:
             members = [_part(by_id[id_key(slide_id)], part) for slide_id, part in selected.members(subset).items()]
             if members:
-                holders = _class_holders(members, names) if labelled else _label_holders(members, names)
-                summary += [_count(fold, subset, name, held) for name, held in zip(names, holders, strict=True)]
-                summary.append(_count(fold, subset, "all", [(slide.record, _size(slide)) for slide in members]))
+                holders = [*_class_holders(members, present, len(classes)), *_label_holders(members, labels)]
+                summary += [_count(fold, subset, name, held) for name, held in holders]
+                summary.append(_count(fold, subset, "all", [(slide.record, slide.patches) for slide in members]))
     return summary
 
 
@@ -49,23 +52,21 @@ def _part(slide: CohortSlide, patches: Integers | None) -> CohortSlide:
     return CohortSlide(slide.record, slide.patch_labels[patches])
 
 
-def _size(slide: CohortSlide) -> int:
-    return 0 if slide.patch_labels is None else len(slide.patch_labels)
+def _class_holders(
+    slides: Sequence[CohortSlide], present: Mapping[int, str], classes: int
+) -> Iterator[tuple[str, Holders]]:
+    counts = [(slide.record, patch_counts(slide.patch_labels, classes).tolist()) for slide in slides]
+    for column, name in present.items():
+        yield name, [(record, patches[column]) for record, patches in counts if patches[column]]
 
 
-def _class_holders(slides: Sequence[CohortSlide], classes: Sequence[str]) -> Iterator[Holders]:
-    counts = [(slide.record, patch_counts(slide.patch_labels, len(classes)).tolist()) for slide in slides]
-    for column in range(len(classes)):
-        yield [(record, patches[column]) for record, patches in counts if patches[column]]
-
-
-def _label_holders(slides: Sequence[CohortSlide], labels: Sequence[str]) -> Iterator[Holders]:
+def _label_holders(slides: Sequence[CohortSlide], labels: Sequence[str]) -> Iterator[tuple[str, Holders]]:
     holders: dict[str, Holders] = {}
     for slide in slides:
-        holders.setdefault(id_key(slide.record.label or ""), []).append((slide.record, _size(slide)))
-    return (holders.get(id_key(label), []) for label in labels)
+        holders.setdefault(id_key(slide.record.label or ""), []).append((slide.record, slide.patches))
+    return ((label, holders.get(id_key(label), [])) for label in labels)
 
 
 def _count(fold: int | None, subset: str, name: str, holders: Holders) -> SubsetCount:
-    patients = {id_key(record.patient_id) for record, _ in holders if record.patient_id}
+    patients = {patient_key(record.patient_id) for record, _ in holders if record.patient_id}
     return SubsetCount(fold, subset, name, len(patients), len(holders), sum(patches for _, patches in holders))

@@ -9,15 +9,46 @@ from wsi_npc.cohort.manifest import SlideRecord
 from wsi_npc.cohort.names import listing
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Integers
-from wsi_npc.settings import SUBSETS
+from wsi_npc.settings import SUBSETS, SplitBy
+
+Fractions = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
 class CohortSlide:
-    """`patch_labels` index the cohort's classes (−1 is unlabelled), and are None without a store."""
+    """`patch_labels` index the cohort's classes (−1 is unlabelled), and are None without a store.
+
+    Copies of a slide have the same `fingerprint`. `folder_subsets` index SUBSETS, for patches imported with a split.
+    """
 
     record: SlideRecord
     patch_labels: Integers | None = None
+    fingerprint: str | None = None
+    folder_subsets: Integers | None = None
+
+    @property
+    def patches(self) -> int:
+        return 0 if self.patch_labels is None else len(self.patch_labels)
+
+
+@dataclass(frozen=True)
+class SplitOptions:
+    by: SplitBy = "patient"
+    fractions: Fractions | None = None
+    folds: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.fractions is not None:  # a list would never equal the tuple that is read back
+            object.__setattr__(self, "fractions", tuple(self.fractions))
+
+    def __str__(self) -> str:
+        words = [f"--by {self.by}"]
+        if self.fractions:
+            words.append("--fractions " + " ".join(f"{fraction:g}" for fraction in self.fractions))
+        if self.folds:
+            words.append(f"--folds {self.folds}")
+        return " ".join([*words, f"--seed {self.seed}"])
 
 
 @dataclass(frozen=True, slots=True)
