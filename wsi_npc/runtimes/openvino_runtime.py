@@ -53,6 +53,9 @@ class OpenVinoRuntime:
             quantise(graph, int8_ranges)
         self._compiled = _compile(graph, bf16)
         self._local = threading.local()
+        # The bindings set themselves up on first use, inside C++ static initialisers that let go of the GIL. Two
+        # threads that enter one together wait for each other for ever, so this thread makes every call first.
+        self(np.zeros(tuple(self._compiled.input().shape), np.uint8))
 
     def __call__(self, patches: Pixels) -> tuple[Floats, Floats]:
         if not hasattr(self._local, "request"):
