@@ -1,24 +1,24 @@
 import copy
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from helpers import TINY, read_csv
+from networks import build
 from sklearn.linear_model import Ridge
 
 import wsi_npc
 from wsi_npc import InputError
-from wsi_npc.models.backbones import build_backbone
-from wsi_npc.models.classifier import Classifier
+from wsi_npc.models.architecture import HeadSpec
+from wsi_npc.models.heads.patch_head import PatchHead
 from wsi_npc.training import features, loop
 from wsi_npc.training.augmentation import augment
 from wsi_npc.training.loop import Trainer
 from wsi_npc.training.optimisers import Muon
 from wsi_npc.training.recipe import Augmentation, load_recipe, shipped_folder
 from wsi_npc.training.refitting import refit_head
-from wsi_npc.training.renormalising import renormalise
+from wsi_npc.training.run import train_model
 from wsi_npc.training.sampling import Pool
 
 PAPER_COUNTS = [3805, 439, 5664, 34_093]
@@ -74,16 +74,14 @@ def test_muon_steps_equally_in_every_direction():
 
 def test_settled_blocks_stop_changing_once_the_crops_end(cohort):
     patches = wsi_npc.PatchSet(wsi_npc.Store(cohort / "patches.zarr"), {"s1": np.arange(32)})
-    model = Classifier([build_backbone("dsr-vgg", 128)], 4)
+    model = build("dsr-vgg", size=128)
     recipe = load_recipe("default", {"epochs": 2, "small_crop_share": 0.5, "settled_blocks": 2, "input_size": 128})
     trainer, states = Trainer(model, recipe, patches, patches, 0, "cpu", Path()), []
     for epoch in range(2):
         trainer._epoch(epoch, lambda steps: None)
-        states.append(copy.deepcopy(model.backbones[0].network.blocks.state_dict()))
-    renormalise(model, patches, 128, "cpu")
-    states.append(model.backbones[0].network.blocks.state_dict())
-    for before, after in pairwise(states):
-        assert {name[0] for name, value in before.items() if not torch.equal(value, after[name])} == set("2345")
+        states.append(copy.deepcopy(model.encoder[0].network.blocks.state_dict()))
+    before, after = states
+    assert {name[0] for name, value in before.items() if not torch.equal(value, after[name])} == set("2345")
 
 
 @pytest.mark.parametrize("hidden", [0, 32])
@@ -91,13 +89,13 @@ def test_the_refitted_head_is_a_class_balanced_ridge_regression(hidden):
     rng = np.random.default_rng(0)
     labels = np.repeat(range(3), (200, 40, 10))
     features = (rng.normal(size=(3, 512))[labels] + rng.normal(size=(250, 512))).astype(np.float32)
-    model = Classifier([build_backbone("dsr-vgg", 64)], 3, hidden)
-    refit_head(model, features, labels)
-    inputs = model.head[:-1](torch.from_numpy(features)).numpy(force=True).astype(float)
+    head = PatchHead(HeadSpec(hidden=hidden, dropout=0.2), 512, 3)
+    refit_head(head, features, labels)
+    inputs = head.last_inputs(torch.from_numpy(features)).numpy(force=True).astype(float)
     shares = 1 / (3 * np.bincount(labels)[labels])
     penalty = 0.2 * np.cov(inputs.T, aweights=shares, bias=True).diagonal().mean()
     ridge = Ridge(penalty).fit(inputs, np.eye(3)[labels] - 1 / 3, shares)
-    logits = model.head(torch.from_numpy(features)).numpy(force=True)
+    logits = head(torch.from_numpy(features)).numpy(force=True)
     assert logits == pytest.approx(4 * ridge.predict(inputs), abs=1e-3)
 
 
@@ -124,15 +122,22 @@ def test_an_interrupted_run_resumes_to_the_same_weights(here, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"epochs": 1}, TINY | {"frozen": True, "grow_smallest_to": 0.5, "augment_only_grown": True}]
+    "changes",
+    [
+        {"epochs": 1, "initialisation": "random", "learning_rate": 1e-4},
+        TINY | {"frozen": True, "grow_smallest_to": 0.5, "augment_only_grown": True},
+    ],
 )
-def test_training_in_bf16(here, monkeypatch, changes):
-    Path("one.csv").write_text("slide_id,split\ns1,train\n")
-    monkeypatch.setattr(loop, "has_bf16", lambda device: True)
+def test_training_in_bf16_has_the_loss_of_fp32(here, monkeypatch, changes):
+    patches = wsi_npc.PatchSet(wsi_npc.Store("patches.zarr"), {"s0": None})
     # Two tiny batches, since bf16 may be emulated.
-    monkeypatch.setattr(Pool, "epoch", lambda pool, *rest: [np.array([0, 1, -2, -1])] * 2)
-    wsi_npc.train(splits="one.csv", changes=changes)
-    assert 0 < float(read_csv("model/curves.csv")[-1]["loss"]) < 5
+    monkeypatch.setattr(Pool, "epoch", lambda pool, *rest: [np.array([0, 1, 40, 80, -2, -1])] * 2)
+    losses = []
+    for reduced in (False, True):
+        monkeypatch.setattr(loop, "has_bf16", lambda device, reduced=reduced: reduced)
+        trained = train_model(load_recipe("default", changes), patches, patches, 0, "cpu", Path(str(reduced)), Path())
+        losses.append(trained.curve[-1]["loss"])
+    assert losses[0] != losses[1] and losses[1] == pytest.approx(losses[0], rel=0.05)
 
 
 def test_fused_frozen_backbones_are_cached_calibrated_and_classify(here, cohort, monkeypatch):

@@ -1,30 +1,64 @@
 """The cores, GPUs and allocator of this machine, found without importing torch."""
 
 import ctypes
+import logging
+import math
 import os
 import platform
 import sys
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from wsi_npc.errors import InputError
+
+log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 THREADS_VARIABLE = "WSI_NPC_THREADS"
+_OTHER_BUILD = "Install a build of PyTorch that suits this GPU and its driver"
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def core_count() -> int:
-    """The cores that this process may use: its CPU affinity, or its share of a batch."""
+    """The cores that this process may use: its share of a batch, or its CPU affinity within any quota."""
     share = os.environ.get(THREADS_VARIABLE, "")
     if share.isdigit():
         return max(1, int(share))
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cores, cpu_quota()))
+
+
+@cache
+def cpu_quota(root: Path = Path("/")) -> float:
+    """The cores' worth of time that a container or service allows: the least of its control group and those above."""
+    quotas = [math.inf]
+    for line in _text_of(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Version 1 names its controllers. Inside a container, the group may be mounted as the top.
+        own = PurePosixPath(group.lstrip("/"))
+        for level in (own, *own.parents):
+            folder = root / "sys/fs/cgroup" / controllers / level
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            words = [word for name in files for word in _text_of(folder / name).split()]
+            if len(words) == 2 and words[0].isdigit():  # no limit is -1 or "max"
+                quotas.append(int(words[0]) / int(words[1]))
+    return min(quotas)
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
 
 
 @cache
@@ -43,14 +77,40 @@ def resolve_device(device: str) -> str:
         raise InputError(f"Unknown device {device!r}. Use --device auto, cpu, cuda or cuda:N.")
     if device == "cpu":
         return device
-    if gpu_count() > int(number or 0):
-        import torch
-
-        if torch.cuda.is_available():
-            return "cuda" if device == "auto" else device
     if device == "auto":
-        return "cpu"
-    raise InputError(f"PyTorch finds no GPU for --device {device}. Use --device cpu.")
+        return _best_device()
+    if gpu_count() <= int(number or 0):
+        raise InputError(f"This machine has no GPU for --device {device}. Use --device cpu.")
+    if problem := _gpu_problem(device):
+        raise InputError(f"--device {device} cannot be used: {problem}. {_OTHER_BUILD}, or use --device cpu.")
+    return device
+
+
+@cache
+def _best_device() -> str:
+    problems = []
+    for number in range(gpu_count()):
+        device = f"cuda:{number}" if number else "cuda"
+        problem = _gpu_problem(device)
+        if problem is None:
+            return device
+        problems.append(problem)
+    if problems:
+        log.warning("There is a GPU, but the CPU is used: %s. %s.", problems[0], _OTHER_BUILD)
+    return "cpu"
+
+
+def _gpu_problem(device: str) -> str | None:
+    """Found by running a kernel, since PyTorch calls a GPU available even when it has no code for it."""
+    import torch
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(1, device=device).add(1).item()
+    except (RuntimeError, AssertionError) as error:  # A build without CUDA asserts.
+        reason = str(error).strip().partition("\n")[0]
+        return f"PyTorch {torch.__version__} cannot run on it ({reason})"
+    return None
 
 
 def keep_freed_memory() -> None:

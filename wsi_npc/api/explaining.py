@@ -11,9 +11,9 @@ from wsi_npc.cohort.names import listing
 from wsi_npc.errors import InputError
 from wsi_npc.evaluation.grad_cam import grad_cam
 from wsi_npc.files import write_atomically
-from wsi_npc.geometry import Pixels
-from wsi_npc.models.card import SYNTHETIC_NOTICE, read_card
-from wsi_npc.models.classifier import load_classifier
+from wsi_npc.geometry import Floats, Pixels
+from wsi_npc.models.card import ModelCard, read_card
+from wsi_npc.models.classifier import Classifier, load_classifier
 from wsi_npc.models.decision import labels_of, probabilities_of
 from wsi_npc.reports.explanation import explanation_png
 from wsi_npc.settings import MODEL, STORE, Scale, StrPath, require_range
@@ -55,25 +55,24 @@ def explain(
         raise InputError(f"--at is a place on a slide, and {source} is not a slide file.")
     else:
         examples = list(_from_store(Store(source), patches, per_class))
-    network, rows = load_classifier(Path(model), card), []
-    for caption, pixels in examples:
-        patch = resized(pixels, card.input_size, card.input_size)
-        probabilities = probabilities_of(
-            network(torch.from_numpy(patch[None]))[0][0].numpy(force=True), card.calibration
-        )
-        predicted = int(labels_of(probabilities, card.calibration))
-        label = card.classes.index(chosen) if chosen else predicted
-        verdict = f"Predicted {card.classes[predicted]} ({probabilities[predicted]:.0%})."
-        rows.append(
-            (
-                f"{caption}. {verdict}" + (f" Map for {chosen}." if chosen else ""),
-                patch,
-                grad_cam(network, patch, label),
-            )
-        )
-    write_atomically(out, explanation_png(rows, [SYNTHETIC_NOTICE] if card.synthetic else []))
+    network = load_classifier(Path(model), card)
+    rows = [_explained(network, card, caption, pixels, chosen) for caption, pixels in examples]
+    write_atomically(out, explanation_png(rows, card.notices))
     log.info("Wrote %s.", out)
     return out
+
+
+def _explained(
+    network: Classifier, card: ModelCard, caption: str, pixels: Pixels, target: str | None
+) -> tuple[str, Pixels, Floats]:
+    patch = resized(pixels, card.input_size, card.input_size)
+    logits, _ = network(torch.from_numpy(patch[None]))
+    probabilities = probabilities_of(logits[0].numpy(force=True), card.calibration)
+    predicted = int(labels_of(probabilities, card.calibration))
+    text = f"{caption}. Predicted {card.classes[predicted]} ({probabilities[predicted]:.0%})."
+    if target is None:
+        return text, patch, grad_cam(network, patch, predicted)
+    return f"{text} Map for {target}.", patch, grad_cam(network, patch, card.classes.index(target))
 
 
 def _from_slide(path: Path, at: tuple[int, int] | None, scale: Scale, slide_mpp: float | None) -> tuple[str, Pixels]:

@@ -8,7 +8,7 @@ from typing import Any
 from wsi_npc.cohort.names import listing
 from wsi_npc.cohort.provenance import record_provenance
 from wsi_npc.errors import InputError
-from wsi_npc.files import csv_text, digest, locked, published_folder, refuse_foreign_folder, workspace_of
+from wsi_npc.files import csv_text, locked, published_folder, refuse_foreign_folder, workspace_of
 from wsi_npc.machine import resolve_device
 from wsi_npc.models.card import CARD, ModelCard, read_card
 from wsi_npc.settings import MODEL, SPLITS, STORE, StrPath, require_range
@@ -16,6 +16,7 @@ from wsi_npc.store.checked_split import PATCH_SPLIT_NOTICE, CheckedSplit
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.store.store import Store
 from wsi_npc.training.recipe import Recipe, load_recipe
+from wsi_npc.training.run_identity import is_same_run, run_digest
 
 log = logging.getLogger(__name__)
 
@@ -41,45 +42,37 @@ def train(
     opened, device = Store(store), resolve_device(device)
     chosen = CheckedSplit.read(opened, splits, fold)
     training, validation = _patch_sets(chosen)
-    run_digest = _run_digest(chosen, plan, seed)
     refuse_foreign_folder(out, CARD, "a model")
     workspace = workspace_of(out)
     with locked(workspace, "training"):
         if (out / CARD).exists() and not overwrite:
-            if (card := read_card(out)).run_digest != run_digest:
+            card = read_card(out)
+            if not is_same_run(card, chosen, plan, seed):
                 raise InputError(f"{out} holds another model. Choose another --out, or pass --overwrite to replace it.")
             log.info("%s already holds this model. Pass --overwrite to train it again.", out)
             return card
         from wsi_npc.reports.plots import learning_curves
         from wsi_npc.training.run import train_model
+        from wsi_npc.training.saving import TrainingData, save_model
 
         if chosen.split.by_patch:
             log.warning(PATCH_SPLIT_NOTICE)
         log.info("Training %s on %d patches (%s).", " + ".join(plan.model), len(training), device)
-        checkpoint = workspace / f"{run_digest}.checkpoint"
+        run = run_digest(chosen, plan, seed)
         cache = Path(feature_cache or workspace_of(out.with_name("features")))
-        files, fields, curve = train_model(plan, training, validation, seed, device, checkpoint, cache)
-        scale, patch_split = opened.scale, chosen.digest() if chosen.split.by_patch else None
-        card = ModelCard(
-            **fields,
-            classes=training.classes,
-            patch_size=scale.patch_size,
-            mpp=scale.mpp,
-            objective=scale.objective,
-            patch_um=scale.mpp and scale.mpp * scale.patch_size,
-            recipe=plan.model_dump(),
-            seed=seed,
+        trained = train_model(plan, training, validation, seed, device, workspace / f"{run}.checkpoint", cache)
+        patch_split = chosen.digest() if chosen.split.by_patch else None
+        data = TrainingData(
+            scale=opened.scale,
             fold=next(iter(chosen.split.folds), None),
             trained_on=record_provenance(chosen.specimens("train"), chosen.specimens("val"), patch_split),
             synthetic=any(slide.attributes["synthetic"] for slide in training.slides),
-            run_digest=run_digest,
         )
-        files["curves.csv"] = csv_text(list(curve[0]), [list(epoch.values()) for epoch in curve]).encode()
-        files["curves.png"] = learning_curves(curve)
         with published_folder(out.resolve(), workspace / "publishing") as draft:
-            for name, content in files.items():
-                (draft / name).write_bytes(content)
-            card.write(draft)
+            card = save_model(trained, data, run, draft)
+            epochs_table = csv_text(list(trained.curve[0]), [list(epoch.values()) for epoch in trained.curve])
+            (draft / "curves.csv").write_bytes(epochs_table.encode())
+            (draft / "curves.png").write_bytes(learning_curves(trained.curve))
         for stale in workspace.glob("*.checkpoint"):
             stale.unlink()
     log.info("Wrote %s: %s parameters, classes %s.", out, f"{card.parameters:,}", listing(card.classes, 20))
@@ -97,13 +90,3 @@ def _patch_sets(chosen: CheckedSplit) -> tuple[PatchSet, PatchSet]:
     if unseen := [name for name in store.classes if name not in classes]:
         log.warning("No training patch is %s, so the model cannot predict that.", listing(unseen))
     return PatchSet(store, chosen.members("train"), classes), PatchSet(store, chosen.members("val"), classes)
-
-
-def _run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> str:
-    specimens = chosen.specimens("train") + chosen.specimens("val")
-    slides = [chosen.store.slides[specimen.record.slide_id] for specimen in specimens]
-    labels = [(slide.classes, slide.attributes["labels_digest"], slide.attributes["source_mpp"]) for slide in slides]
-    # Defaults are left out so that a recipe key added later does not make finished runs look different.
-    return digest(
-        chosen.digest(), specimens, labels, chosen.store.settings, recipe.model_dump(exclude_defaults=True), seed
-    )

@@ -1,12 +1,11 @@
 """What a model costs."""
 
 import torch
+from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from wsi_npc.models.classifier import Classifier
 
-
-def count_gmac(model: Classifier, size: int) -> float:
+def count_gmac(model: nn.Module, size: int) -> float:
     """Billions of multiply-adds per patch in convolutions and matrix products."""
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         model.eval()(torch.zeros(1, size, size, 3, dtype=torch.uint8))

@@ -6,20 +6,8 @@ from torch.nn import functional
 
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Floats, Pixels
-from wsi_npc.models.classifier import Classifier, as_images
-from wsi_npc.models.dsr_vgg import DsrVggEncoder
-
-
-def _target_layer(network: nn.Module) -> nn.Module:
-    """Block 5's pointwise convolution in DSR-VGG, as published; elsewhere the last stage with a spatial layout."""
-    if isinstance(network, DsrVggEncoder):
-        return network.get_submodule("blocks.4.main.norm")
-    stages = getattr(network, "feature_info", None)
-    if hasattr(network, "patch_embed") and hasattr(network, "blocks"):
-        return network.get_submodule("blocks")[-1].get_submodule("norm1")  # type: ignore[index,no-any-return]
-    if stages:
-        return network.get_submodule(stages[-1]["module"])
-    return [module for module in network.modules() if isinstance(module, nn.Conv2d)][-1]
+from wsi_npc.models.classifier import Classifier
+from wsi_npc.models.encoders.encoder import as_images
 
 
 def _channels_first(values: Tensor) -> Tensor:
@@ -39,11 +27,9 @@ def grad_cam(model: Classifier, patch: Pixels, label: int) -> Floats:
         activations.append(output)
         return output.clone()  # later layers work in place
 
-    hooks = [
-        _target_layer(backbone.get_submodule("network")).register_forward_hook(keep) for backbone in model.backbones
-    ]
+    hooks = [backbone.grad_cam_layer().register_forward_hook(keep) for backbone in model.encoder]
     try:
-        logits = model.head(model.features(as_images(torch.tensor(patch[None])).requires_grad_()))
+        logits = model.head(model.encoder(as_images(torch.tensor(patch[None])).requires_grad_()))
     finally:
         for hook in hooks:
             hook.remove()

@@ -1,35 +1,42 @@
-"""The one model definition: backbones, their concatenated features, and a head."""
+"""The one model definition: an encoder and a head."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from wsi_npc.models.backbones import Backbone, build_backbone
-from wsi_npc.models.card import WEIGHTS, Architecture, ModelCard
-
-
-def as_images(patches: Tensor) -> Tensor:
-    """N × H × W × 3 uint8 to N × 3 × H × W in 0..1, which is channels-last in memory."""
-    return patches.float().permute(0, 3, 1, 2) / 255
+from wsi_npc.errors import InputError
+from wsi_npc.models.architecture import Architecture, HeadSpec
+from wsi_npc.models.card import ModelCard
+from wsi_npc.models.encoders.encoder import Encoder, as_images, build_encoder
+from wsi_npc.models.heads.patch_head import PatchHead
+from wsi_npc.models.model_files import WEIGHTS
 
 
 class Classifier(nn.Module):
-    def __init__(self, backbones: Sequence[Backbone], classes: int, hidden: int = 0, dropout: float = 0.2) -> None:
+    def __init__(self, encoder: Encoder, head: PatchHead) -> None:
         super().__init__()
-        self.backbones = nn.ModuleList(backbones)
-        self.width = sum(backbone.width for backbone in backbones)
-        dense = [nn.Linear(self.width, hidden), nn.ReLU()] if hidden else []
-        self.head = nn.Sequential(*dense, nn.Dropout(dropout), nn.Linear(hidden or self.width, classes))
+        self.backbones = encoder  # the name that every weights file uses
+        self.head = head
+        self.to(memory_format=torch.channels_last)
 
-    def features(self, images: Tensor) -> Tensor:
-        return torch.cat([backbone(images) for backbone in self.backbones], 1)
+    @classmethod
+    def on(cls, encoder: Encoder, classes: int, head: HeadSpec | None = None) -> "Classifier":
+        """A new, random head on an encoder."""
+        return cls(encoder, PatchHead(head or HeadSpec(), encoder.width, classes))
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.backbones
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(encoder=self.encoder.spec, head=self.head.spec)
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """uint8 patches to logits and features."""
-        features = self.features(as_images(patches))
+        features = self.encoder(as_images(patches))
         return self.head(features), features
 
     def parameter_count(self) -> int:
@@ -38,19 +45,12 @@ class Classifier(nn.Module):
 
 def build_classifier(architecture: Architecture, classes: int) -> Classifier:
     """The architecture with untrained weights. Downloads nothing."""
-    backbones = [
-        build_backbone(name, architecture.input_size, hub_config=architecture.hub_configs.get(name))
-        for name in architecture.backbones
-    ]
-    return Classifier(backbones, classes, architecture.hidden, architecture.dropout)
+    return Classifier.on(build_encoder(architecture.encoder), classes, architecture.head)
 
 
 def load_classifier(folder: Path, card: ModelCard) -> Classifier:
+    if card.architecture is None:
+        raise InputError(f"{folder} holds an imported model, which has no PyTorch network. Name one trained here.")
     model = build_classifier(card.architecture, len(card.classes))
-    model.load_state_dict(safetensors.torch.load(card.read_file(folder, WEIGHTS)))
-    return channels_last(model).eval()
-
-
-def channels_last(model: Classifier) -> Classifier:
-    model.to(memory_format=torch.channels_last)
-    return model
+    model.load_state_dict(safetensors.torch.load_file(card.checked_path(folder, WEIGHTS)))
+    return model.eval()

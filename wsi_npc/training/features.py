@@ -15,9 +15,7 @@ from wsi_npc.store.patch_set import PatchSet
 _BATCH = 64
 
 
-def stream_outputs(
-    runtime: TorchRuntime, patches: PatchSet, rows: Integers, size: int
-) -> Iterator[tuple[Floats, Floats]]:
+def stream_outputs(runtime: TorchRuntime, patches: PatchSet, rows: Integers, size: int) -> Iterator[tuple[Floats, ...]]:
     """Logits and features, a batch at a time."""
     batches = (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
     return map(runtime, threaded_map(lambda batch: patches.read(batch, size), batches, 2))

@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,13 @@ from torch.nn import functional
 
 from wsi_npc.errors import InputError
 from wsi_npc.evaluation.calibration import log_loss
-from wsi_npc.files import digest, write_atomically
+from wsi_npc.files import write_atomically
 from wsi_npc.geometry import Floats, Integers, Mask
 from wsi_npc.machine import threaded_map
 from wsi_npc.models.card import Calibration
-from wsi_npc.models.classifier import Classifier, as_images
+from wsi_npc.models.classifier import Classifier
 from wsi_npc.models.decision import probabilities_of
-from wsi_npc.models.dsr_vgg import SMALLEST_INPUT, DsrVggEncoder
+from wsi_npc.models.encoders.encoder import as_images
 from wsi_npc.progress import Advance, task
 from wsi_npc.runtimes.torch_runtime import TorchRuntime, to_device
 from wsi_npc.store.patch_set import PatchSet
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 
 Curve = list[dict[str, float]]
 _CURVE_PATCHES = 512
+_CACHED_BATCH = 1024
 _WARMUP_SHARE, _DECAY_SHARE = 0.05, 0.6
 
 
@@ -49,19 +51,14 @@ def rate_factor(recipe: Recipe, epoch: int, progress: float) -> float:
     return min(progress / _WARMUP_SHARE, 1, (1 - progress) / _DECAY_SHARE)
 
 
-def crop_size(recipe: Recipe, size: int, progress: float) -> int:
-    """Early steps see small crops, which cost less; the last ones see whole patches, as the model will in use."""
-    if not recipe.small_crop_share or size < 2 * SMALLEST_INPUT or not recipe.is_dsr_vgg:
-        return size
-    return size // SMALLEST_INPUT * SMALLEST_INPUT // 2 if progress < recipe.small_crop_share else size
-
-
 class Trainer:
+    """Takes a recipe that `feasible_recipe` has passed."""
+
     def __init__(
         self, model: Classifier, recipe: Recipe, train: PatchSet, val: PatchSet, seed: int, device: str, cache: Path
     ) -> None:
         self.model, self.recipe, self.train, self.val, self.seed, self.device = model, recipe, train, val, seed, device
-        self.size = recipe.size_for(train.size)
+        self.size = model.encoder.size
         self.runtime = TorchRuntime(model, device)
         self.pool = Pool.build(train.labels, train.slide_index, recipe, np.random.default_rng(seed))
         self.augmented: Mask = self.pool.grown | (not recipe.augment_only_grown)
@@ -72,9 +69,9 @@ class Trainer:
         self._peak_rates = [group["lr"] for group in self._groups()]
         self.caches: dict[PatchSet, FeatureCache] = {}
         if recipe.frozen:
-            key = digest(*(value.cpu().numpy().tobytes() for value in model.backbones.state_dict().values()))
+            key, width = model.encoder.identity(), model.encoder.width
             for patches in (val,) if self.augmented.all() else (train, val):
-                self.caches[patches] = FeatureCache(cache, key, self.runtime, patches, self.size, model.width)
+                self.caches[patches] = FeatureCache(cache, key, self.runtime, patches, self.size, width)
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimiser in self.optimisers for group in optimiser.param_groups]
@@ -85,8 +82,8 @@ class Trainer:
         if checkpoint.exists():
             state = torch.load(checkpoint, "cpu", weights_only=True)
             self.trainable.load_state_dict(state["model"])
-            for optimiser in self.optimisers:
-                optimiser.load_state_dict(state[_checkpoint_key(optimiser)])
+            for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
+                optimiser.load_state_dict(saved)
             curve = state["curve"]
             log.info("Resuming after epoch %d.", len(curve))
         epochs = self.recipe.epochs
@@ -94,21 +91,26 @@ class Trainer:
             for epoch in range(len(curve), epochs):
                 figures = self._epoch(epoch, advance) | self._validate()
                 curve.append({"epoch": epoch + 1} | figures)
-                saved = io.BytesIO()
-                state = {_checkpoint_key(optimiser): optimiser.state_dict() for optimiser in self.optimisers}
-                torch.save(state | {"model": self.trainable.state_dict(), "curve": curve}, saved)
-                write_atomically(checkpoint, saved.getvalue())
+                self._save(checkpoint, curve)
                 described = ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in figures.items())
                 log.info("Epoch %d/%d: %s", epoch + 1, epochs, described)
-        self._settle(1)  # for a run that resumed after its last epoch
         return curve
 
-    def _settle(self, progress: float) -> None:
-        """The first blocks see little more than a nucleus, so they have learnt what they can from the crops."""
-        if crop_size(self.recipe, self.size, 0) < crop_size(self.recipe, self.size, progress):
-            for backbone in self.model.backbones:
-                if isinstance(backbone.network, DsrVggEncoder):
-                    backbone.network.settle(self.recipe.settled_blocks)
+    def _save(self, checkpoint: Path, curve: Curve) -> None:
+        optimisers = [optimiser.state_dict() for optimiser in self.optimisers]
+        content = io.BytesIO()
+        torch.save({"model": self.trainable.state_dict(), "optimisers": optimisers, "curve": curve}, content)
+        write_atomically(checkpoint, content.getvalue())
+
+    def _enter_stage(self, progress: float) -> int:
+        """The side of this step's images. Early steps see small crops, which cost less, and the last whole patches."""
+        if progress < self.recipe.small_crop_share:
+            return self.model.encoder.small_crop() or self.size
+        # The first blocks see little more than a nucleus, so they have learnt what they can from the crops.
+        if self.recipe.settled_blocks:
+            for backbone in self.model.encoder:
+                backbone.settle(self.recipe.settled_blocks)
+        return self.size
 
     def _epoch(self, epoch: int, advance: Advance) -> dict[str, float]:
         # Seeding each epoch afresh makes a resumed run equal to an unbroken one.
@@ -121,9 +123,9 @@ class Trainer:
             progress = (epoch + (step + 0.5) / len(batches)) / recipe.epochs
             for group, peak in zip(self._groups(), self._peak_rates, strict=True):
                 group["lr"] = peak * rate_factor(recipe, epoch, progress)
-            self._settle(progress)
+            side = self._enter_stage(progress)
             labels = to_tensor(self.pool.labels[batch], self.device)
-            logits = self._logits(batch, *loaded, crop_size(recipe, self.size, progress))
+            logits = self._logits(batch, *loaded, side)
             loss = functional.cross_entropy(logits, labels, self.loss_weights, label_smoothing=recipe.label_smoothing)
             self.trainable.zero_grad()
             loss.backward()
@@ -154,21 +156,28 @@ class Trainer:
             images[chosen] = augment(images[chosen], self.recipe.augment, self.size)
         with self._reduced_precision():
             with torch.set_grad_enabled(not self.recipe.frozen):
-                features = self.model.features(images) if cached is None else cached
+                features = self.model.encoder(images) if cached is None else cached
                 if cached is not None and len(images):
-                    features[chosen] = self.model.features(images).float()
+                    features[chosen] = self.model.encoder(images).float()
             logits: Tensor = self.model.head(features)
         return logits.float()
 
     def outputs(self, patches: PatchSet, rows: Integers, keep_features: bool = False) -> tuple[Floats, Floats]:
         """The finished model's logits, and optionally features, for unaugmented patches."""
         self.model.eval()
-        parts: Any = stream_outputs(self.runtime, patches, rows, self.size)
-        if cache := self.caches.get(patches):
-            cached = map(cache.read, np.array_split(rows, len(rows) // 1024 + 1))
-            parts = ((self.model.head(to_tensor(f, self.device)).numpy(force=True), f) for f in cached)
-        logits, features = zip(*((a, b if keep_features else b[:0].copy()) for a, b in parts), strict=True)
+        cache = self.caches.get(patches)
+        batches = self._cached_outputs(cache, rows) if cache else stream_outputs(self.runtime, patches, rows, self.size)
+        logits, features = [], [np.empty((0, self.model.encoder.width), np.float32)]
+        for batch_logits, batch_features in batches:
+            logits.append(batch_logits)
+            if keep_features:
+                features.append(batch_features)
         return np.concatenate(logits), np.concatenate(features)
+
+    def _cached_outputs(self, cache: FeatureCache, rows: Integers) -> Iterator[tuple[Floats, ...]]:
+        for batch in np.array_split(rows, len(rows) // _CACHED_BATCH + 1):
+            features = cache.read(batch)
+            yield self.model.head(to_tensor(features, self.device)).numpy(force=True), features
 
     def _validate(self) -> dict[str, float]:
         """Figures on a class-balanced sample, small enough not to slow training."""
@@ -181,10 +190,6 @@ class Trainer:
             "val_loss": log_loss(probabilities, truth),
             "val_accuracy": float(np.mean(probabilities.argmax(1) == truth)),
         }
-
-
-def _checkpoint_key(optimiser: torch.optim.Optimizer) -> str:
-    return "optimiser" if isinstance(optimiser, torch.optim.AdamW) else "muon"
 
 
 def to_tensor(values: np.ndarray, device: str) -> Tensor:

@@ -1,13 +1,12 @@
-"""AdamW, and Muon (Jordan et al., 2024) for DSR-VGG's wide convolutions."""
+"""AdamW, and Muon (Jordan et al., 2024) for the layers that mix many channels."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from wsi_npc.models.classifier import Classifier
-from wsi_npc.models.dsr_vgg import WIDTHS, DsrVggEncoder
 from wsi_npc.training.recipe import Recipe
 
 _MOMENTUM, _ITERATIONS = 0.9, 4
@@ -30,7 +29,8 @@ class Muon(torch.optim.Optimizer):
         (group,) = self.param_groups
         for weight in (weight for weight in group["params"] if weight.grad is not None):
             momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-            direction = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM).flatten(1)
+            momentum.lerp_(weight.grad, 1 - _MOMENTUM)
+            direction = weight.grad.lerp(momentum, _MOMENTUM).flatten(1)
             update = _orthogonalised(direction).view(weight.shape) * _ADAM_UPDATE_SIZE * max(direction.shape) ** 0.5
             weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
 
@@ -48,16 +48,16 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 
 def build_optimisers(model: Classifier, recipe: Recipe) -> list[torch.optim.Optimizer]:
     rate, decay = recipe.learning_rate, recipe.weight_decay
-    if recipe.frozen or recipe.optimiser == "adamw" or not recipe.is_dsr_vgg:
+    if recipe.optimiser == "adamw":
         trainable = model.head if recipe.frozen else model
         return [torch.optim.AdamW(trainable.parameters(), rate, weight_decay=decay, fused=True)]
-    layers = [layer for encoder in model.modules() if isinstance(encoder, DsrVggEncoder) for layer in encoder.modules()]
-    wide = [layer.weight for layer in layers if isinstance(layer, nn.Conv2d) and layer.weight.shape[1] > WIDTHS[0]]
-    shifts = [layer.bias for layer in layers if isinstance(layer, nn.BatchNorm2d)]
-    taken = {*wide, *shifts}
+    own_groups = [backbone.parameter_groups() for backbone in model.encoder]
+    matrices = [weight for own in own_groups for weight in own.matrices]
+    shifts = [bias for own in own_groups for bias in own.shifts]
+    taken = {*matrices, *shifts}
     groups: list[dict[str, Any]] = [
-        {"params": [weight for weight in model.backbones.parameters() if weight not in taken]},
+        {"params": [weight for weight in model.encoder.parameters() if weight not in taken]},
         {"params": shifts, "lr": rate * _SHIFT_RATE},
         {"params": model.head.parameters(), "lr": rate * _HEAD_RATE},
     ]
-    return [Muon(wide, rate, decay), torch.optim.AdamW(groups, rate, (0.9, 0.95), weight_decay=decay, fused=True)]
+    return [Muon(matrices, rate, decay), torch.optim.AdamW(groups, rate, (0.9, 0.95), weight_decay=decay, fused=True)]

@@ -8,11 +8,11 @@ import yaml
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from wsi_npc.errors import InputError
-from wsi_npc.models.card import DSR_VGG_VARIANTS
+from wsi_npc.models.architecture import input_size_for
 from wsi_npc.schema import Strict, explain_invalid
 from wsi_npc.settings import StrPath
 
-_LARGEST_OWN_SIZE = 512
+TUNED_FOR_MUON = ("learning_rate", "weight_decay")
 
 Names = Annotated[list[str], BeforeValidator(lambda value: value.split("+") if isinstance(value, str) else value)]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
@@ -32,12 +32,16 @@ class Augmentation(Strict):
 
 
 class Recipe(Strict):
-    """The keys are described in docs/training.md."""
+    """The keys are described in docs/training.md.
+
+    `model_fields_set` holds the keys that the user chose, as against those that came with a shipped recipe.
+    """
 
     model: Names = Field(default=["dsr-vgg"], min_length=1, max_length=2)
     pretrained: bool = True
     weights: Names = Field(default_factory=list)
     frozen: bool = False
+    inner_stages: bool = False
     hidden: int = Field(default=0, ge=0, le=16_384)
     dropout: float = Field(default=0.2, ge=0, lt=1)
     input_size: int | None = Field(default=None, ge=16, le=1024)
@@ -52,7 +56,6 @@ class Recipe(Strict):
     label_smoothing: Share = 0
     small_crop_share: Share = 0
     settled_blocks: int = Field(default=0, ge=0, le=5)
-    renormalise: bool = False
     refit_head: bool = False
 
     weighted_sampling: bool = False
@@ -72,13 +75,8 @@ class Recipe(Strict):
             raise ValueError("`weights` needs one file for each model")
         return self
 
-    @property
-    def is_dsr_vgg(self) -> bool:
-        return set(self.model) <= set(DSR_VGG_VARIANTS)
-
     def size_for(self, patch_size: int) -> int:
-        """The store's own patch size, unless DSR-VGG cannot take it or a batch would not fit in memory."""
-        return self.input_size or (224 if patch_size > _LARGEST_OWN_SIZE else max(patch_size, 64))
+        return self.input_size or input_size_for(patch_size)
 
 
 def shipped_folder(name: str) -> Path:
@@ -117,23 +115,32 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
-def _fields(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _read_with_parents(path: Path, chain: tuple[Path, ...] = ()) -> tuple[dict[str, Any], set[str]]:
+    """A recipe file's fields, and the keys among them that the user's own files set."""
     if path.resolve() in chain:
         raise InputError(f"{path} extends itself. Rename it, or remove its `extends`.")
     fields = read_yaml(path)
-    parent = fields.pop("extends", None)
-    inherited = (
-        _fields(find_yaml(str(parent), "configs", "recipe", path.parent), (*chain, path.resolve())) if parent else {}
-    )
-    return merged(inherited, fields)
+    inherited: dict[str, Any] = {}
+    chosen: set[str] = set()
+    if parent := fields.pop("extends", None):
+        parent_path = find_yaml(str(parent), "configs", "recipe", path.parent)
+        inherited, chosen = _read_with_parents(parent_path, (*chain, path.resolve()))
+    if path.resolve().parent != shipped_folder("configs").resolve():
+        chosen |= merged({}, fields).keys()
+    return merged(inherited, fields), chosen
 
 
 def load_recipe(
     name: StrPath | Recipe = "default", changes: Mapping[str, Any] | None = None, beside: Path = Path()
 ) -> Recipe:
-    fields = name.model_dump() if isinstance(name, Recipe) else _fields(find_yaml(name, "configs", "recipe", beside))
+    if isinstance(name, Recipe):
+        fields, chosen = name.model_dump(), name.model_fields_set
+    else:
+        fields, chosen = _read_with_parents(find_yaml(name, "configs", "recipe", beside))
+    changed = merged({}, changes or {})
     try:
-        return Recipe.model_validate(merged(fields, changes or {}))
+        recipe = Recipe.model_validate(merged(fields, changed))
     except ValidationError as error:
         keys = ", ".join(Recipe.model_fields)
         raise InputError(f"The recipe {name} is not valid: {explain_invalid(error)}. Its keys are {keys}.") from error
+    return Recipe.model_construct(chosen | changed.keys(), **dict(recipe))

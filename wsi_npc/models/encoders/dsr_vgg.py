@@ -1,5 +1,6 @@
-"""DSR-VGG: six depthwise-separable residual blocks, average pooling and a linear layer."""
+"""DSR-VGG: six depthwise-separable residual blocks and average pooling."""
 
+from collections.abc import Collection
 from itertools import pairwise
 
 import torch
@@ -75,16 +76,14 @@ class Block(nn.Module):
         return skipped.add_(y).relu_()
 
 
-class DsrVggEncoder(nn.Module):
-    """Maps normalised images to 512 features."""
+class DsrVgg(nn.Module):
+    """Maps normalised images to 512 features, followed by the means of the blocks listed in `inner`."""
 
-    width = WIDTHS[-1]
-
-    def __init__(self, *, separable: bool = True, shortcut: bool = True) -> None:
+    def __init__(self, *, separable: bool = True, shortcut: bool = True, inner: Collection[int] = ()) -> None:
         super().__init__()
         blocks = (Block(i, o, separable=separable, shortcut=shortcut) for i, o in pairwise(WIDTHS))
         self.blocks = nn.Sequential(*blocks)
-        self._settled = 0
+        self._inner, self._settled = inner, 0
 
     def settle(self, count: int) -> None:
         """Stop training the first blocks, which are most of the work. Call it again after `train()`."""
@@ -93,6 +92,13 @@ class DsrVggEncoder(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         settled = self._settled if self.training and x.is_cpu else 0
-        if settled:  # One image at a time stays in the cache.
-            x = torch.cat([self.blocks[:settled](image) for image in x.split(1)])
-        return torch.flatten(functional.adaptive_avg_pool2d(self.blocks[settled:](x), 1), 1)
+        together = min([settled, *self._inner])
+        if together:  # One image at a time stays in the cache.
+            x = torch.cat([self.blocks[:together](image) for image in x.split(1)])
+        inner_means = []
+        for number in range(together, len(self.blocks)):
+            x = self.blocks[number](x)
+            if number in self._inner:
+                inner_means.append(x.mean((2, 3)))
+        pooled = torch.flatten(functional.adaptive_avg_pool2d(x, 1), 1)
+        return torch.cat([pooled, *inner_means], 1) if inner_means else pooled

@@ -1,0 +1,1 @@
+"""Encoders, which turn pixels into features. Only `catalogue` and `hub` can be imported without torch."""

@@ -1,0 +1,79 @@
+"""Whether a finished or interrupted run is the one that is being asked for."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from wsi_npc.cohort.provenance import Specimen
+from wsi_npc.files import content_digest, digest
+from wsi_npc.models.card import ModelCard
+from wsi_npc.models.encoders.catalogue import folder_digests, local_folder
+from wsi_npc.models.model_files import file_digest
+from wsi_npc.store.checked_split import CheckedSplit
+from wsi_npc.training.recipe import TUNED_FOR_MUON, Recipe
+
+
+class SlideLabels(NamedTuple):
+    classes: list[str]
+    digest: str
+    source_mpp: float | None
+
+
+def weights_digests(recipe: Recipe) -> list[str]:
+    """What stands for the recipe's weights files wherever a path may not be kept."""
+    paths = [Path(file).expanduser() for file in recipe.weights]
+    return [file_digest(path) if path.is_file() else "" for path in paths]
+
+
+def run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> str:
+    """Changes with the patches, their labels and patients, the recipe and the content of the files that it names."""
+    folders = [local_folder(name) for name in recipe.model]
+    # Defaults are left out so that a recipe key added later does not make finished runs look different.
+    plan = recipe.model_dump(mode="json", exclude_defaults=True) | {
+        "model": [
+            folder_digests(folder) if folder else name for name, folder in zip(recipe.model, folders, strict=True)
+        ],
+        "weights": weights_digests(recipe),
+    }
+    if recipe.optimiser == "muon":  # Left to a shipped recipe, these depend on the encoder.
+        plan["asked"] = sorted(recipe.model_fields_set & {"optimiser", *TUNED_FOR_MUON})
+    specimens = _specimens(chosen)
+    return content_digest(
+        {
+            "patches": chosen.digest(),
+            "patients": [[specimen.record.patient_id, specimen.record.site] for specimen in specimens],
+            "labels": _labels(chosen, specimens),
+            "settings": chosen.store.settings,
+            "recipe": plan,
+            "seed": seed,
+        }
+    )
+
+
+def is_same_run(card: ModelCard, chosen: CheckedSplit, recipe: Recipe, seed: int) -> bool:
+    rule = _version_1_run_digest if card.first_format_version == 1 else run_digest
+    return card.run_digest == rule(chosen, recipe, seed)
+
+
+def _specimens(chosen: CheckedSplit) -> list[Specimen]:
+    return chosen.specimens("train") + chosen.specimens("val")
+
+
+def _labels(chosen: CheckedSplit, specimens: list[Specimen]) -> list[SlideLabels]:
+    slides = [chosen.store.slides[specimen.record.slide_id] for specimen in specimens]
+    return [SlideLabels(s.classes, s.attributes["labels_digest"], s.attributes["source_mpp"]) for s in slides]
+
+
+def _version_1_run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> str:
+    """Version 1 hashed the repr of its classes of the time, which is spelt out here so that they are free to change."""
+
+    def as_repr(specimen: Specimen) -> str:
+        keys = ("slide_id", "patient_id", "label", "site", "mpp")
+        record = ", ".join(f"{key}={getattr(specimen.record, key)!r}" for key in keys)
+        return f"Specimen(record=SlideRecord({record}), fingerprint={specimen.fingerprint!r}, named={specimen.named})"
+
+    specimens = _specimens(chosen)
+    listed = f"[{', '.join(map(as_repr, specimens))}]".encode()
+    labels = [tuple(slide) for slide in _labels(chosen, specimens)]
+    return digest(
+        chosen.digest(), listed, labels, chosen.store.settings, recipe.model_dump(exclude_defaults=True), seed
+    )
