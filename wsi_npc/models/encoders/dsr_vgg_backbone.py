@@ -71,7 +71,22 @@ class DsrVggBackbone(Backbone):
         first: Any = rewritten.network.blocks[0]
         if first.depthwise:
             first.main = RunningMaximum(first.main)
+        for block in rewritten.network.blocks:
+            for name, layer in list(block.named_children()):
+                if isinstance(layer, ConvNorm):
+                    setattr(block, name, _without_normalisation(layer))
         return rewritten
+
+
+@torch.no_grad()
+def _without_normalisation(layer: ConvNorm) -> nn.Module:
+    """Folded here, so that the graph's weights do not depend on the exporter's version."""
+    conv, norm = layer.conv, layer.norm
+    assert conv.bias is not None and norm.running_mean is not None and norm.running_var is not None
+    scale = norm.weight / (norm.running_var + norm.eps).sqrt()
+    conv.weight.mul_(scale[:, None, None, None])
+    conv.bias.copy_((conv.bias - norm.running_mean) * scale + norm.bias)
+    return nn.Sequential(conv, layer.pool)
 
 
 class RunningMaximum(nn.Module):
