@@ -51,7 +51,7 @@ for _ in range(8):
         assert subprocess.run([sys.executable, "-c", script], timeout=60, capture_output=True).stderr == b""
 
 
-def scorer_with_errors(cohort, logits, errors, watch=None):
+def scorer_with_errors(cohort, logits, errors):
     """Patch N is filled with N, and gets row N of the logits."""
 
     def runtime_of(table):
@@ -60,25 +60,19 @@ def scorer_with_errors(cohort, logits, errors, watch=None):
     pixels = np.arange(len(logits), dtype=np.uint8).repeat(64 * 64 * 3).reshape(-1, 64, 64, 3)
     card, reduced = read_card(cohort / "model"), (Numerics("bf16"), runtime_of(logits + errors))
     exact = Scorer(card, None, runtime_of(logits))(pixels).probabilities
-    return Scorer(card, None, runtime_of(logits), reduced, watch=watch), pixels, exact
+    return Scorer(card, None, runtime_of(logits), reduced), pixels, exact
 
 
-def test_patches_near_a_change_of_label_or_a_watched_threshold_are_redone(cohort):
+def test_patches_near_a_change_of_label_are_redone(cohort):
     logits = np.zeros((200, 4))
-    logits[:, 0], logits[:, 1], logits[:, 2] = 5, 3, np.linspace(-1, 8, 200)
-
-    def from_threshold(probabilities):
-        return np.log(probabilities[:, 2] / probabilities[:, 0]) - np.log(0.05)
-
-    for watch in (None, from_threshold):
-        scorer, pixels, exact = scorer_with_errors(cohort, logits, [0, 0, 0.1, 0], watch)
-        assert scorer.probe(pixels)
-        mixed = scorer(pixels).probabilities
-        assert (mixed.argmax(1) == exact.argmax(1)).all() and (mixed != exact).any(1).mean() > 0.8
-        assert ((from_threshold(mixed) > 0) == (from_threshold(exact) > 0)).all() == (watch is not None)
+    logits[:, 0], logits[:, 2] = 5, np.linspace(-1, 8, 200)
+    scorer, pixels, exact = scorer_with_errors(cohort, logits, [0, 0, 0.1, 0])
+    assert scorer.probe(pixels)
+    mixed = scorer(pixels).probabilities
+    assert (mixed.argmax(1) == exact.argmax(1)).all() and (mixed != exact).any(1).mean() > 0.9
 
 
-@pytest.mark.parametrize("errors", [[0, 0, 1, 0], [np.nan] * 4])
+@pytest.mark.parametrize("errors", [[0, 0, 0.3, 0], [np.nan] * 4])
 def test_a_runtime_that_errs_on_any_likely_class_is_not_used(cohort, errors):
     scorer, pixels, _ = scorer_with_errors(cohort, np.tile([5.0, 3, 2, 0], (8, 1)), errors)
     assert not scorer.probe(pixels)

@@ -13,7 +13,7 @@ from wsi_npc.models.card import read_card
 from wsi_npc.models.familiarity import Familiarity
 from wsi_npc.models.model_files import FAMILIARITY, ONNX, RANGES
 from wsi_npc.runtimes.runtime import EXACT, Backend, Numerics, evenly_spaced
-from wsi_npc.runtimes.scorer import Scorer, Watch
+from wsi_npc.runtimes.scorer import Scorer
 from wsi_npc.settings import Precision, StrPath
 
 log = logging.getLogger(__name__)
@@ -28,9 +28,9 @@ class Predictor:
         self.card = read_card(self.folder)
         self.card.check_files(self.folder)
         self.device = self._chosen(device)
-        self._familiarity = None
+        self.familiarity: Familiarity | None = None
         if FAMILIARITY in self.card.file_digests:
-            self._familiarity = Familiarity.from_bytes((self.folder / FAMILIARITY).read_bytes())
+            self.familiarity = Familiarity.from_bytes((self.folder / FAMILIARITY).read_bytes())
         self.backend = self._backend()
         self._exact = self.backend.runtime(EXACT)
         self._reductions = self.backend.reductions(precision)
@@ -59,18 +59,13 @@ class Predictor:
         count: int = 0,
         sample: Callable[[list[int]], Pixels] | None = None,
         *,
-        watch: Watch | None = None,
         keep_features: bool = False,
     ) -> Scorer:
-        """A scorer for `count` patches. `auto` reduces precision only where a `sample` of them agrees with fp32.
-
-        `watch` takes probabilities and gives each patch's distance, in log-odds, from the nearest boundary that the
-        caller decides by. Patches near one are redone in fp32, as those near a change of label are.
-        """
+        """A scorer for `count` patches. `auto` reduces precision only where a `sample` of them agrees with fp32."""
 
         def scorer_in(numerics: Numerics) -> Scorer:
             reduced = None if numerics == EXACT else (numerics, self.backend.runtime(numerics))
-            return Scorer(self.card, self._familiarity, self._exact, reduced, watch=watch, keep_features=keep_features)
+            return Scorer(self.card, self.familiarity, self._exact, reduced, keep_features=keep_features)
 
         forced = self.precision == "bf16"
         if self._reductions and (forced or count >= _WORTH_REDUCING):

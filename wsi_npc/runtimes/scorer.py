@@ -1,6 +1,6 @@
-"""From patches to probabilities, in a reduced precision where that leaves every decision as it is in fp32."""
+"""From patches to probabilities, in a reduced precision where that leaves the labels as they are in fp32."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,12 +13,11 @@ from wsi_npc.models.familiarity import Familiarity, hues_of
 from wsi_npc.runtimes.runtime import EXACT, Numerics, Runtime
 from wsi_npc.tiling.resize import resize_patches
 
-Watch = Callable[[Floats], Floats]
-
-# Distances are in log-odds. A patch nearer than the margin to any boundary is redone in fp32.
-_NARROWEST_MARGIN, _WIDEST_MARGIN = 0.1, 0.625
-_MARGIN_PER_ERROR = 2.5
-_SAFE_DISTANCE, _FAR = 4, 60
+# Errors and leads are in log-odds. A reduced precision is used only if no likely class errs by more on the probe.
+LARGEST_ERROR = 0.25
+# A patch whose label leads by less than the margin is redone in fp32.
+_NARROWEST_MARGIN, _MARGIN_PER_ERROR = 0.1, 2.5
+_SAFE_LEAD = 4
 _MOST_REDONE = 0.35
 _STRANGENESS_MARGIN = 0.05
 
@@ -58,19 +57,18 @@ class Scorer:
         exact: Runtime,
         reduced: tuple[Numerics, Runtime] | None = None,
         *,
-        watch: Watch | None = None,
         keep_features: bool = False,
     ) -> None:
-        self._card, self._familiarity, self._watch, self._keep_features = card, familiarity, watch, keep_features
+        self._card, self._familiarity, self._keep_features = card, familiarity, keep_features
         numerics, self._first = reduced or (EXACT, exact)
         self._exact, self.precision = exact, str(numerics)
-        self._margin = _WIDEST_MARGIN
+        self._margin = _MARGIN_PER_ERROR * LARGEST_ERROR
 
     def __call__(self, patches: Pixels) -> Predictions:
         patches = resize_patches(patches, self._card.input_size)
         predictions = self._predict(self._first, patches)
         if self._first is not self._exact:
-            clear = self._nearest(predictions.probabilities) >= self._margin
+            clear = _lead(self._log_votes(predictions.probabilities)) >= self._margin
             clear &= abs(predictions.strangeness - 1) >= _STRANGENESS_MARGIN
             close = ~clear  # which includes a NaN from an overflow
             if close.any():
@@ -90,35 +88,28 @@ class Scorer:
     def _log_votes(self, probabilities: Floats) -> Floats:
         return np.asarray(np.log(votes_of(probabilities, self._card.calibration) + 1e-30), np.float32)
 
-    def _distances(self, probabilities: Floats, labels: Integers) -> Floats:
-        """A column for the lead of `labels` over each class, and one for the watched boundaries."""
-        votes, own = self._log_votes(probabilities), labels[:, None]
-        distances = np.take_along_axis(votes, own, 1) - votes
-        np.put_along_axis(distances, own, _FAR, 1)
-        if self._watch:
-            distances = np.column_stack([distances, abs(self._watch(probabilities))])
-        return np.asarray(np.minimum(distances, _FAR), np.float32)
-
-    def _nearest(self, probabilities: Floats) -> Floats:
-        return np.asarray(self._distances(probabilities, self._log_votes(probabilities).argmax(1)).min(1))
-
     def probe(self, patches: Pixels) -> bool:
         """Set the margin from the error on these patches. False where it is large, or too many would be redone."""
         if not len(patches):
             return False
         singles = resize_patches(patches, self._card.input_size)[:, None]
 
-        def probabilities_from(runtime: Runtime) -> Floats:
+        def log_votes_from(runtime: Runtime) -> Floats:
             logits = np.concatenate([outputs[0] for outputs in threaded_map(runtime, singles)])
-            return probabilities_of(logits, self._card.calibration)
+            return self._log_votes(probabilities_of(logits, self._card.calibration))
 
-        exact, reduced = probabilities_from(self._exact), probabilities_from(self._first)
-        labels = self._log_votes(exact).argmax(1)
-        distances = self._distances(exact, labels)
-        errors = abs(self._distances(reduced, labels) - distances)
-        # Rounding grows with the logits, and matters only near a boundary.
-        needed = _MARGIN_PER_ERROR * float(np.max(errors / np.maximum(1, distances / _SAFE_DISTANCE)))
-        if not needed <= _WIDEST_MARGIN:
+        exact, reduced = log_votes_from(self._exact), log_votes_from(self._first)
+        labels = exact.argmax(1)[:, None]
+        leads, reduced_leads = (np.take_along_axis(votes, labels, 1) - votes for votes in (exact, reduced))
+        # Rounding grows with the logits, and matters only for classes that are not far behind.
+        error = float(np.max(abs(reduced_leads - leads) / np.maximum(1, leads / _SAFE_LEAD)))
+        if not error <= LARGEST_ERROR:
             return False
-        self._margin = max(_NARROWEST_MARGIN, needed)
-        return bool(np.mean(distances.min(1) < self._margin) <= _MOST_REDONE)
+        self._margin = max(_NARROWEST_MARGIN, _MARGIN_PER_ERROR * error)
+        return bool(np.mean(_lead(exact) < self._margin) <= _MOST_REDONE)
+
+
+def _lead(log_votes: Floats) -> Floats:
+    """Of each patch's label over the next class."""
+    ranked = np.sort(log_votes)
+    return ranked[:, -1] - ranked[:, -2]
