@@ -1,5 +1,6 @@
 """Real slide files, a store and a trained model, small enough to make once per run."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,13 @@ from helpers import CLASSES, SCALE, make_slide
 
 import wsi_npc
 from wsi_npc.synthetic.tissue import draw_specimen
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_user_folders(tmp_path_factory):
+    """Keys and caches go to the user's folders, which tests must leave alone."""
+    for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
+        os.environ[name] = str(tmp_path_factory.mktemp("user"))
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from helpers import COMMAND, SCALE, contents, make_slide, run
 
 import wsi_npc
 from wsi_npc import Compute, Scale, Store, StoreError
-from wsi_npc.batch.runner import run_jobs, share_of_machine
+from wsi_npc.batch.spreading import run_jobs, share_of_machine
 from wsi_npc.machine import core_count
 from wsi_npc.synthetic.tissue import draw_specimen
 

@@ -7,7 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from wsi_npc.errors import InputError, LeakError, SlideError, StoreError, WsiNpcError
-from wsi_npc.settings import Compute, Labelling, Scale, Selection
+from wsi_npc.settings import Compute, Labelling, Scale, Scoring, Selection
+from wsi_npc.version import __version__
 
 if TYPE_CHECKING:
     from wsi_npc.api.calibrating import calibrate
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from wsi_npc.studies.running import run_study
     from wsi_npc.viewer.server import view
 
-__version__ = "0.1.0"
 __all__ = [
     "Compute",
     "InputError",
@@ -34,11 +34,13 @@ __all__ = [
     "LeakError",
     "PatchSet",
     "Scale",
+    "Scoring",
     "Selection",
     "SlideError",
     "Store",
     "StoreError",
     "WsiNpcError",
+    "__version__",
     "calibrate",
     "classify",
     "demo",

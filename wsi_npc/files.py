@@ -1,34 +1,49 @@
-"""Writing files and folders so that a reader sees all of one or none of it."""
+"""Writing a file whole or not at all, locks, hashes and CSV text."""
 
 import csv
 import hashlib
 import io
 import json
+import os
 import re
-import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from wsi_npc.errors import InputError
 from wsi_npc.progress import task
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
+def as_bytes(content: str | bytes) -> bytes:
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+
+def write_flushed(path: Path, content: str | bytes) -> None:
+    """A file that is renamed before it is flushed can be empty after a power cut."""
+    with path.open("wb") as file:
+        file.write(as_bytes(content))
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = path.with_name(f".{uuid.uuid4().hex[:12]}.tmp")
     try:
-        draft.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        write_flushed(draft, content)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
+def json_text(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, value: object) -> None:
-    write_atomically(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+    write_atomically(path, json_text(value))
 
 
 def spreadsheet_text(text: str) -> str:
@@ -47,24 +62,6 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]], separator:
     writer.writerow(map(spreadsheet_text, header))
     writer.writerows([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return text.getvalue()
-
-
-@contextmanager
-def published_folder(target: Path, workspace: Path) -> Iterator[Path]:
-    """Yield an empty draft folder that replaces `target` when the block succeeds.
-
-    `workspace` must be on the same file system, and the caller's alone: what a killed run left there is removed.
-    """
-    shutil.rmtree(workspace, ignore_errors=True)
-    draft = workspace / "draft"
-    draft.mkdir(parents=True)
-    try:
-        yield draft
-        if target.exists():
-            target.rename(workspace / "replaced")
-        draft.rename(target)
-    finally:
-        shutil.rmtree(workspace, ignore_errors=True)
 
 
 def workspace_of(target: Path) -> Path:
@@ -92,7 +89,7 @@ def locked(workspace: Path, name: str) -> Iterator[None]:
 
 
 def digest(*parts: object) -> str:
-    """A short hash of bytes and of values that have a stable repr."""
+    """A short hash of bytes, and of plain text, numbers and lists of them. For settings, use `content_digest`."""
     hashed = hashlib.sha256()
     for part in parts:
         data = part if isinstance(part, bytes) else repr(part).encode()
@@ -100,12 +97,13 @@ def digest(*parts: object) -> str:
     return hashed.hexdigest()[:24]
 
 
+def file_digest(path: Path) -> str:
+    """Equals `digest(path.read_bytes())`, without holding gigabytes in memory."""
+    with path.open("rb") as file:
+        length = path.stat().st_size.to_bytes(8)
+        return hashlib.file_digest(file, lambda: hashlib.sha256(length)).hexdigest()[:24]
+
+
 def content_digest(value: object) -> str:
     """A short hash of JSON-like content, whatever the order of its keys."""
     return digest(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
-
-
-def refuse_foreign_folder(folder: Path, marker: str, kind: str, fix: str = "Choose another --out.") -> None:
-    """Never replace or mix into a folder that holds something else."""
-    if folder.exists() and not (folder / marker).is_file() and (folder.is_file() or any(folder.glob("[!.]*"))):
-        raise InputError(f"{folder} exists and is not {kind}. {fix}")

@@ -1,6 +1,6 @@
 """The settings that users choose. This module imports nothing heavy, so the command line can show their defaults."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -18,6 +18,7 @@ TestedSubset = Literal["test", "val", "all"]
 SUBSETS = ("train", "val", "test")
 SUBSET_NAMES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"} | {s: s for s in SUBSETS}
 DEFAULT_MPP = 0.5
+DEFAULT_POSITIVE = "NPC"
 MPP_RANGE = (0.05, 20.0)
 PATCH_SIZE_RANGE = (16, 4096)
 STORE, SPLITS, MODEL = Path("patches.zarr"), Path("splits.csv"), Path("model")
@@ -78,6 +79,15 @@ class Labelling:
 
     def __post_init__(self) -> None:
         require_range("--min-cover", self.min_cover, 0.01, 1, " a share of the patch")
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What a manifest's other diagnoses mean, and whether its IDs are another hospital's than the model's."""
+
+    negative_diagnoses: Collection[str] = ()
+    ignored_diagnoses: Collection[str] = ()
+    other_hospital: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 from wsi_npc.errors import WsiNpcError
-from wsi_npc.files import refuse_foreign_folder, write_atomically
+from wsi_npc.files import write_atomically
+from wsi_npc.ownership import refuse_foreign_folder
 from wsi_npc.settings import DEMO, StrPath
 from wsi_npc.synthetic.cohort import write_cohort
 

@@ -47,6 +47,7 @@ def _slide(file: SlideFile) -> dict[str, Any]:
             "height": slide.canvas.height,
             "bounds": description.canvas.bounds._asdict(),
             "objective": description.objective,
+            "omitted": description.omitted,
             "downsamples": list(description.downsamples),
         }
 
@@ -63,8 +64,8 @@ def _store(store: Store) -> dict[str, Any]:
         "patches": sum(map(len, slides)),
         "classes": dict(zip(store.classes, labelled, strict=True)),
         "unlabelled": unlabelled,
-        "unread": sum(slide.attributes.get("unread", 0) for slide in slides),
-        "settings": store.settings,
+        "unread": sum(slide.metadata.unread for slide in slides),
+        "settings": store.settings.model_dump(),
         "damaged": [name for name, slide in store.slides.items() if not slide.is_whole()],
     }
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import torch
 
-from wsi_npc.api.classifying import model_scale, positive_class
 from wsi_npc.cohort.names import listing
 from wsi_npc.errors import InputError
 from wsi_npc.evaluation.grad_cam import grad_cam
-from wsi_npc.files import write_atomically
 from wsi_npc.geometry import Floats, Pixels
+from wsi_npc.inference.positive import model_scale, named_class
 from wsi_npc.models.card import ModelCard, read_card
 from wsi_npc.models.classifier import Classifier, load_classifier
 from wsi_npc.models.decision import labels_of, probabilities_of
+from wsi_npc.ownership import Claim, replace_files
 from wsi_npc.reports.explanation import explanation_png
 from wsi_npc.settings import MODEL, STORE, Scale, StrPath, require_range
 from wsi_npc.slides.slide import Slide
@@ -48,7 +48,7 @@ def explain(
     require_range("--per-class", per_class, 1, 50)
     if out.suffix.lower() != ".png":
         raise InputError(f"--out must name a .png file, not {out}.")
-    chosen = positive_class(card, target, "--class") if target else None
+    chosen = named_class(card.classes, target, "--class") if target else None
     if Path(source).is_file():
         examples = [_from_slide(Path(source), at, model_scale(card, mpp, objective), slide_mpp)]
     elif at is not None:
@@ -57,7 +57,7 @@ def explain(
         examples = list(_from_store(Store(source), patches, per_class))
     network = load_classifier(Path(model), card)
     rows = [_explained(network, card, caption, pixels, chosen) for caption, pixels in examples]
-    write_atomically(out, explanation_png(rows, card.notices))
+    replace_files(Claim.on(out.parent), {out.name: explanation_png(rows, card.notices)})
     log.info("Wrote %s.", out)
     return out
 
@@ -76,7 +76,7 @@ def _explained(
 
 
 def _from_slide(path: Path, at: tuple[int, int] | None, scale: Scale, slide_mpp: float | None) -> tuple[str, Pixels]:
-    with Slide(path, slide_mpp) as slide:
+    with Slide(path, fallback_mpp=slide_mpp) as slide:
         if at is None or not (0 <= at[0] < slide.canvas.width and 0 <= at[1] < slide.canvas.height):
             size = f"{slide.canvas.width} × {slide.canvas.height}"
             raise InputError(f"Give a patch's corner within the slide's {size} px with --at X Y, as in patches.csv.")

@@ -3,6 +3,7 @@
 multiprocessing will not do: it re-runs the user's script in the child, and a Dask worker may not use it at all.
 """
 
+import atexit
 import itertools
 import logging
 import os
@@ -15,6 +16,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
 from typing import IO, Any
 
 from wsi_npc import progress
@@ -29,11 +32,11 @@ _STARTUP_SECONDS = 600
 
 @dataclass(frozen=True)
 class Failure:
-    """`listed` is false where the worklist already has the slide's own results."""
+    """`has_outputs` is true for a slide that was done as far as it could be."""
 
     reason: str
     wrong_input: bool = False
-    listed: bool = True
+    has_outputs: bool = False
 
 
 def attempt(job: Job) -> Any:
@@ -41,7 +44,7 @@ def attempt(job: Job) -> Any:
     try:
         return job()
     except WsiNpcError as error:
-        return Failure(str(error), wrong_input=isinstance(error, InputError), listed=not isinstance(error, InputError))
+        return Failure(str(error), wrong_input=isinstance(error, InputError))
     except OSError as error:
         return Failure(describe_os_error(error))
     except Exception as error:  # One odd file must not end a night's batch.
@@ -63,10 +66,14 @@ class Child:
         self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
+        self.surroundings = _surroundings()
 
-    def _start(self) -> "subprocess.Popen[bytes]":
-        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), **self._environment}
+    def start(self, *modules: str) -> "subprocess.Popen[bytes]":
+        """`modules` are imported while the first job is awaited."""
+        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", *modules]
+        search_path = os.pathsep.join(filter(None, sys.path))
+        # NumPy does only small sums here, and its BLAS threads would spin on cores that are decoding.
+        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": search_path, **self._environment}
         self._process = process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
         )
@@ -80,9 +87,9 @@ class Child:
     def run(self, job: Job, timeout: float | None, report: Callable[[int, str], None] = log.log) -> Any:
         if self._closed:
             return Failure("The run was stopped.")
-        process = self._process if self._process and self._process.poll() is None else self._start()
+        process = self._process if self._process and self._process.poll() is None else self.start()
         assert process.stdin is not None
-        with suppress(BrokenPipeError):
+        with suppress(OSError):  # a dead child is reported below
             pickle.dump(job, process.stdin)
             process.stdin.flush()
         tasks: dict[int, tuple[ExitStack, progress.Advance]] = {}
@@ -125,6 +132,41 @@ class Child:
         self._kill()
 
 
+def _surroundings() -> tuple[object, ...]:
+    """What a child inherits. It can serve a later run only while these stay the same."""
+    return os.getpid(), Path.cwd(), dict(os.environ), list(sys.path)
+
+
+_spares: list[Child] = []
+
+
+def prepare_spare_child(*modules: str) -> None:
+    """Let a child do its imports while this process does its own."""
+    _spares.append(child := Child({}))
+    child.start(*modules)
+
+
+@contextmanager
+def spare_child() -> Iterator[Child]:
+    """A child with all the cores. It is kept for the next call, which then pays no start-up."""
+    child = _spares.pop() if _spares else Child({})
+    if child.surroundings != _surroundings():
+        child.close()
+        child = Child({})
+    try:
+        yield child
+    except BaseException:
+        child.close()
+        raise
+    _spares.append(child)
+
+
+@atexit.register
+def _close_spares() -> None:
+    while _spares:
+        _spares.pop().close()
+
+
 def serve() -> None:
     """The child's side."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -132,7 +174,7 @@ def serve() -> None:
     os.dup2(2, 1)
 
     def send(*message: object) -> None:
-        with sending, suppress(BrokenPipeError):
+        with sending, suppress(OSError):
             pickle.dump(message, outbox)
             outbox.flush()
 
@@ -152,6 +194,8 @@ def serve() -> None:
     progress.install_display(display)
     logging.getLogger("wsi_npc").addHandler(Forward())
     logging.getLogger("wsi_npc").setLevel(logging.INFO)
+    for module in sys.argv[1:]:
+        import_module(module)
     jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
     # The pipe closes when the parent dies, and an orphan must not go on writing.
     threading.Thread(target=_receive, args=(sys.stdin.buffer, jobs, lambda: os._exit(1)), daemon=True).start()

@@ -1,24 +1,39 @@
-"""Spreads jobs over this machine or a Dask cluster, each in a process of its own with its share of the cores."""
+"""The one loop over a batch of slides: skip what is finished, and do the rest under a lock, each in isolation."""
 
-import logging
-import os
-import queue
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import partial
-from typing import Any
+from typing import Protocol
 
-from wsi_npc.batch.isolation import Child, Failure, Job, attempt
-from wsi_npc.errors import InputError
-from wsi_npc.machine import THREADS_VARIABLE, core_count, gpu_count
-from wsi_npc.progress import task
+from wsi_npc.batch.isolation import Failure, attempt
+from wsi_npc.batch.spreading import run_jobs
+from wsi_npc.machine import core_count, gpu_count, resolve_device
 from wsi_npc.settings import Compute
 
-log = logging.getLogger(__name__)
-
 _MOST_DEFAULT_WORKERS = 8
-_cluster_thread = threading.local()
+
+
+class Work(Enum):
+    NONE = auto()
+    BOOKKEEPING = auto()  # too quick and safe to need a process of its own; the slide still counts as skipped
+    ISOLATED = auto()
+
+
+class SlideJob(Protocol):
+    """One slide's part of a command. It is pickled, to run in another process or on another machine."""
+
+    @property
+    def slide_id(self) -> str: ...
+
+    def lock(self) -> AbstractContextManager[None]: ...
+
+    def work_left(self) -> Work:
+        """Raises InputError where the work would replace something that needs --overwrite."""
+
+    def run(self) -> Failure | None:
+        """Do and publish what is left. A Failure that is returned, not raised, comes with outputs."""
 
 
 @dataclass
@@ -42,111 +57,46 @@ class BatchReport:
             self.done.append(name)
 
 
-def slide_workers() -> int:
-    return min(core_count(), _MOST_DEFAULT_WORKERS)
-
-
-def run_jobs(
-    jobs: Mapping[str, Job],
+def run_slides(
+    jobs: Sequence[SlideJob],
     compute: Compute,
-    finished: Callable[[str, Any], None],
-    *,
-    default_workers: int,
-    watched: bool = True,
-    alone: bool = False,
-) -> None:
-    """Call `finished` with each job's result or Failure. A job that is `alone` spares itself the child process."""
-    timeout = compute.timeout if watched else None
-    if not jobs:
-        return
-    if alone and not compute.scheduler:
-        for name, job in jobs.items():
-            finished(name, attempt(job))
-        return
-    with task("All", len(jobs)) as advance:
+    device: str = "cpu",
+    finished: Callable[[str, Failure | None], None] = lambda slide_id, failure: None,
+) -> BatchReport:
+    """`finished` hears of every slide, skipped ones too, as soon as its fate is known."""
+    report, isolated = BatchReport(), {}
 
-        def count(name: str, result: object) -> None:
-            finished(name, result)
-            advance(1)
+    def record(slide_id: str, failure: Failure | None) -> None:
+        report.add(slide_id, failure)
+        finished(slide_id, failure)
 
-        if compute.scheduler:
-            _run_on_cluster(jobs, compute.scheduler, timeout, count)
+    for job in jobs:
+        work = attempt(job.work_left)
+        if work is Work.BOOKKEEPING:
+            work = attempt(partial(_run_under_lock, job))
+        if isinstance(work, Failure):
+            record(job.slide_id, work)
+        elif work is Work.ISOLATED:
+            isolated[job.slide_id] = partial(_run_under_lock, job)
         else:
-            _run_locally(jobs, min(compute.workers or default_workers, len(jobs)), timeout, count)
+            report.skipped.append(job.slide_id)
+            finished(job.slide_id, None)
+    run_jobs(isolated, compute, record, default_workers=default_slide_workers(device), device=device)
+    return report
 
 
-def share_of_machine(rank: int, threads: int, gpus: int) -> dict[str, str]:
-    """The environment of the `rank`th worker on a machine."""
-    names = (THREADS_VARIABLE, "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-    environment = dict.fromkeys(names, str(max(1, threads)))
-    if gpus > 1:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[rank % gpus] if visible else str(rank % gpus)
-    return environment
+def default_slide_workers(device: str) -> int:
+    return default_gpu_workers(device) or min(core_count(), _MOST_DEFAULT_WORKERS)
 
 
-def _run_locally(
-    jobs: Mapping[str, Job], workers: int, timeout: float | None, finished: Callable[[str, Any], None]
-) -> None:
-    import dask.threaded
-
-    children = [Child(share_of_machine(rank, core_count() // workers, gpu_count())) for rank in range(workers)]
-    idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
-    for child in children:
-        idle.put(child)
-    stopped = threading.Event()
-
-    def run(name: str) -> None:
-        child = idle.get()
-        result = child.run(jobs[name], timeout)
-        idle.put(child)
-        if not stopped.is_set():
-            finished(name, result)
-
-    try:
-        # Dask starts with the last key.
-        graph = {f"job-{len(jobs) - number:09}": (partial(run, name),) for number, name in enumerate(jobs)}
-        dask.threaded.get(graph, list(graph), num_workers=workers)
-    finally:
-        stopped.set()
-        for child in children:
-            child.close()
+def default_gpu_workers(device: str) -> int:
+    """One for each GPU that the device names, and 0 where the work falls to the CPU."""
+    if device == "cpu" or not gpu_count():
+        return 0
+    resolved = resolve_device(device)
+    return 0 if resolved == "cpu" else 1 if ":" in resolved else gpu_count()
 
 
-def _run_on_cluster(
-    jobs: Mapping[str, Job], address: str, timeout: float | None, finished: Callable[[str, Any], None]
-) -> None:
-    from distributed import Client, as_completed
-
-    try:
-        client = Client(address, timeout=15, set_as_default=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(f"No Dask scheduler answers at {address} ({error}). Check --scheduler.") from error
-    with client:
-        if not client.nthreads():
-            log.info("Waiting for workers to join %s.", address)
-        futures = {client.submit(partial(_on_worker, job, timeout), pure=False): name for name, job in jobs.items()}
-        for future in as_completed(futures, loop=client.loop):
-            try:
-                result, messages = future.result()
-            except Exception as error:  # Dask hands back whatever went wrong on the worker.
-                result, messages = Failure(f"The cluster could not run it: {error}"), []
-            for level, text in messages:
-                log.log(level, "%s", text)
-            finished(futures[future], result)
-
-
-def _on_worker(job: Job, timeout: float | None) -> tuple[Any, list[tuple[int, str]]]:
-    from distributed import get_client, get_worker
-
-    worker = get_worker()
-    host = worker.address.rpartition(":")[0]
-    neighbours = {at: n for at, n in sorted(get_client().nthreads().items()) if at.rpartition(":")[0] == host}
-    threads = min(core_count() // worker.state.nthreads, (os.cpu_count() or 1) // sum(neighbours.values()))
-    environment = share_of_machine(list(neighbours).index(worker.address), threads, gpu_count())
-    if getattr(_cluster_thread, "environment", None) != environment:
-        if hasattr(_cluster_thread, "child"):
-            _cluster_thread.child.close()
-        _cluster_thread.environment, _cluster_thread.child = environment, Child(environment)
-    messages: list[tuple[int, str]] = []
-    return _cluster_thread.child.run(job, timeout, lambda *message: messages.append(message)), messages
+def _run_under_lock(job: SlideJob) -> Failure | None:
+    with job.lock():
+        return None if job.work_left() is Work.NONE else job.run()  # another run may have finished it meanwhile

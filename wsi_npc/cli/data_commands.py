@@ -49,6 +49,7 @@ def tile(
     min_tissue: o.MinTissue = Selection.min_tissue,
     max_blur: o.MaxBlur = Selection.max_blur,
     slide_mpp: o.SlideMpp = None,
+    override_mpp: o.OverrideMpp = False,
     manifest: o.Manifest = None,
     annotations: Annotated[Path | None, Option(help="A folder of QuPath, ASAP, Aperio or Cytomine outlines.")] = None,
     annotation_frame: Annotated[
@@ -72,12 +73,14 @@ def tile(
 ) -> None:
     """Cut slides into patches, in a Zarr store."""
     class_map = o.pairs("--map-class", map_class, "OLD=NEW") | dict.fromkeys(ignore_class or ())
+    o.start_worker_early(paths, scheduler, "wsi_npc.api.tiling", "wsi_npc.slides.slide")
     report = wsi_npc.tile(
         paths,
         out,
         scale=Scale(patch_size, mpp, objective),
         selection=Selection(overlap, min_tissue, max_blur),
         slide_mpp=slide_mpp,
+        override_mpp=override_mpp,
         manifest=manifest,
         columns=o.columns(slide_column, patient_column, label_column, site_column, mpp_column),
         annotations=annotations,
@@ -126,22 +129,22 @@ def split(
     out: Annotated[Path, Option(help="The file to write.")] = SPLITS,
     manifest: o.Manifest = None,
     by: Annotated[
-        SplitBy,
-        Option(help="What is kept together. patch inflates scores; folder keeps an imported split."),
-    ] = "patient",
+        SplitBy | None,
+        Option(help="What stays together. patch inflates scores; folder keeps an imported split.  [default: patient]"),
+    ] = None,
     fractions: Annotated[
         tuple[float, float, float] | None,
         Option(metavar="TRAIN VAL TEST", help="A 0 is allowed.  [default: 0.5 0.25 0.25]"),
     ] = None,
     folds: Annotated[int | None, Option(metavar="K", help="Cross-validate, testing on everyone once.")] = None,
-    seed: Annotated[int, Option(help="The same seed gives the same split.")] = 0,
+    seed: Annotated[int | None, Option(help="The same seed gives the same split.  [default: 0]")] = None,
     overwrite: o.Overwrite = False,
     slide_column: o.Column = None,
     patient_column: o.Column = None,
     label_column: o.Column = None,
     site_column: o.Column = None,
 ) -> None:
-    """Split a store or a manifest into training, validation and test."""
+    """Split a store or a manifest into training, validation and test, or add new slides to a split."""
     columns = o.columns(slide_column, patient_column, label_column, site_column)
     counts = wsi_npc.split(
         store,

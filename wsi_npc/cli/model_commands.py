@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import wsi_npc
 from wsi_npc.cli import options as o
+from wsi_npc.cli.figures import print_evaluation
 from wsi_npc.cli.terminal import finish, print_json, print_table
 from wsi_npc.errors import InputError
 from wsi_npc.settings import EVALUATION, MODEL, SPLITS, STORE, Compute, SplitBy, TestedSubset
@@ -24,10 +25,14 @@ def train(
     epochs: o.Epochs = None,
     seed: Annotated[int, Option(help="The same seed gives the same model.")] = 42,
     changes: o.Changes = None,
+    positive: o.Positive = None,
+    positive_diagnosis: o.PositiveDiagnosis = None,
+    negative_diagnosis: o.NegativeDiagnosis = None,
+    ignore_diagnosis: o.IgnoreDiagnosis = None,
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Train a model. The same command resumes an interrupted run."""
+    """Train a model and fit its call's limits. The same command resumes an interrupted run."""
     wsi_npc.train(
         store,
         out,
@@ -37,6 +42,9 @@ def train(
         changes=o.recipe_changes(changes),
         epochs=epochs,
         seed=seed,
+        positive=positive,
+        positive_diagnoses=positive_diagnosis or (),
+        scoring=o.scoring(negative_diagnosis, ignore_diagnosis),
         device=device,
         overwrite=overwrite,
     )
@@ -51,24 +59,30 @@ def evaluate(
     splits: Annotated[Path | None, Option(help="The split.  [default: splits.csv, or else the whole store]")] = None,
     fold: Annotated[int | None, Option(help="Which fold of the split.  [default: the model's own]")] = None,
     subset: Annotated[TestedSubset, Option(help="all is the whole store, whatever the split.")] = "test",
+    positive: o.Positive = None,
+    positive_diagnosis: o.PositiveDiagnosis = None,
+    negative_diagnosis: o.NegativeDiagnosis = None,
+    ignore_diagnosis: o.IgnoreDiagnosis = None,
+    other_hospital: o.OtherHospital = False,
     precision: o.PrecisionOption = "auto",
     device: o.Device = "auto",
 ) -> None:
     """Test a model on patients that it has not seen."""
-    from wsi_npc.reports.style import interval, percent
-
     metrics = wsi_npc.evaluate(
-        store, out, model=model or MODEL, splits=splits, fold=fold, subset=subset, precision=precision, device=device
+        store,
+        out,
+        model=model or MODEL,
+        splits=splits,
+        fold=fold,
+        subset=subset,
+        positive=positive,
+        positive_diagnoses=positive_diagnosis or (),
+        scoring=o.scoring(negative_diagnosis, ignore_diagnosis, other_hospital),
+        precision=precision,
+        device=device,
     )
-    intervals = metrics["intervals"]
-    header = (
-        metrics["subset"] + (", split by patch" if metrics["split_by_patch"] else ""),
-        "",
-        f"95% by {intervals['unit']}",
-    )
-    names = "accuracy", "balanced_accuracy", "macro_f1", "auroc", "calibration_error"
-    print_table([header, *((name, percent(metrics[name]), interval(intervals.get(name))) for name in names)])
-    print(f"{intervals.get('note', '')} Wrote {out / 'report.html'}.".strip(), file=sys.stderr)
+    print_evaluation(metrics)
+    print(f"Wrote {out / 'report.html'}.", file=sys.stderr)
 
 
 def explain(
@@ -133,13 +147,22 @@ def run(
     seed: Annotated[list[int] | None, Option(metavar="N", help="In place of the study's seeds. Repeatable.")] = None,
     epochs: o.Epochs = None,
     changes: o.Changes = None,
+    positive: o.Positive = None,
+    positive_diagnosis: o.PositiveDiagnosis = None,
+    negative_diagnosis: o.NegativeDiagnosis = None,
+    ignore_diagnosis: o.IgnoreDiagnosis = None,
     device: o.Device = "auto",
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     overwrite: o.Overwrite = False,
+    slide_column: o.Column = None,
+    patient_column: o.Column = None,
+    label_column: o.Column = None,
+    site_column: o.Column = None,
+    mpp_column: o.Column = None,
 ) -> None:
     """Run a study: models × seeds × folds, skipping what is finished."""
-    from wsi_npc.reports.study_table import table_cells
+    from wsi_npc.reports.study_table import call_cells, table_cells
 
     report = wsi_npc.run_study(
         study,
@@ -151,10 +174,17 @@ def run(
         by=by,
         only=only or (),
         seeds=seed or (),
+        positive=positive,
+        positive_diagnoses=positive_diagnosis or (),
+        scoring=o.scoring(negative_diagnosis, ignore_diagnosis),
+        columns=o.columns(slide_column, patient_column, label_column, site_column, mpp_column),
         changes=o.recipe_changes(changes) | ({} if epochs is None else {"epochs": epochs}),
         device=device,
         compute=Compute(workers, scheduler),
         overwrite=overwrite,
     )
+    if calls := call_cells(report.rows):
+        print_table(calls, 3)
+        print()
     print_table(table_cells(report.rows), 2)
     finish(report)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from wsi_npc.errors import InputError
-from wsi_npc.settings import Compression, Precision
+from wsi_npc.settings import Compression, Precision, Scoring
 
 SlidePaths = Annotated[list[Path], Argument(metavar="PATH", help="Slide files, or folders to search.")]
 OptionalStore = Annotated[Path | None, Argument(help="The patch store.  [default: patches.zarr]")]
@@ -16,7 +16,8 @@ Fold = Annotated[int | None, Option(help="Which fold of the split, counted from 
 Overlap = Annotated[float, Option(help="The share by which neighbouring patches overlap, from 0 to 0.9.")]
 MinTissue = Annotated[float, Option(help="The least share of a patch that must be tissue.")]
 MaxBlur = Annotated[float, Option(help="Drop patches with a higher blur score; sharp tissue is about 0.5.")]
-SlideMpp = Annotated[float | None, Option(help="The scanner's µm/px, in place of what the slides record.")]
+SlideMpp = Annotated[float | None, Option(help="The scanner's µm/px, for slides that record none or an absurd one.")]
+OverrideMpp = Annotated[bool, Option("--override-mpp", help="Use --slide-mpp even where a slide records its own.")]
 ModelMpp = Annotated[float | None, Option(help="The µm/px of the model's patches, if it records none.")]
 ModelObjective = Annotated[float | None, Option(help="Or their objective, if the model records no scale.")]
 Manifest = Annotated[
@@ -25,7 +26,16 @@ Manifest = Annotated[
 Column = Annotated[str | None, Option(metavar="HEADER", help="This column's header in the manifest, if unusual.")]
 Positive = Annotated[str | None, Option(metavar="CLASS", help="The class that makes a slide positive.  [default: NPC]")]
 PositiveDiagnosis = Annotated[
-    list[str] | None, Option(metavar="LABEL", help="A manifest label that means the positive class. Repeatable.")
+    list[str] | None, Option(metavar="LABEL", help="Another manifest label that means the positive class. Repeatable.")
+]
+NegativeDiagnosis = Annotated[
+    list[str] | None, Option(metavar="LABEL", help="A manifest label that means free of it. Repeatable.")
+]
+IgnoreDiagnosis = Annotated[
+    list[str] | None, Option(metavar="LABEL", help="A manifest label whose slides are not scored. Repeatable.")
+]
+OtherHospital = Annotated[
+    bool, Option("--other-hospital", help="These are another hospital's patients: equal IDs are not the model's.")
 ]
 IgnoreClass = Annotated[list[str] | None, Option(metavar="CLASS", help="Leave this class out. Repeatable.")]
 Compress = Annotated[
@@ -35,7 +45,7 @@ Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 PrecisionOption = Annotated[Precision, Option(help="auto uses reduced precision only where it agrees with fp32.")]
 Workers = Annotated[int | None, Option(help="How many to process at once; they share the cores.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster, such as tcp://head:8786.")]
-Timeout = Annotated[float, Option(help="In a batch, give up a slide after this many seconds without progress.")]
+Timeout = Annotated[float, Option(help="Give up a slide after this many seconds without progress.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Epochs = Annotated[int | None, Option(help="In place of the recipe's number of epochs.")]
@@ -47,6 +57,18 @@ Changes = Annotated[
 def columns(*headers: str | None) -> dict[str, str]:
     roles = "slide", "patient", "label", "site", "mpp"
     return {role: header for role, header in zip(roles, headers, strict=False) if header}
+
+
+def scoring(negative: list[str] | None, ignored: list[str] | None, other_hospital: bool = False) -> Scoring:
+    return Scoring(negative or (), ignored or (), other_hospital)
+
+
+def start_worker_early(paths: Sequence[Path], scheduler: str | None, *modules: str) -> None:
+    """A lone slide's process does its imports while this one does its own, so that its isolation costs no time."""
+    if len(paths) == 1 and paths[0].is_file() and not scheduler:
+        from wsi_npc.batch.isolation import prepare_spare_child
+
+        prepare_spare_child(*modules)
 
 
 def pairs(option: str, texts: Sequence[str] | None, form: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ import wsi_npc
 from wsi_npc.cli import options as o
 from wsi_npc.cli.terminal import finish
 from wsi_npc.errors import InputError
-from wsi_npc.settings import DEMO, MODEL, RESULTS, Compute, Selection
+from wsi_npc.settings import DEMO, MODEL, RESULTS, SPLITS, Compute, Selection
 
 
 def demo(folder: Annotated[Path, Argument(metavar="DIR", help="Where to work.")] = DEMO) -> None:
@@ -31,8 +31,12 @@ def classify(
     mpp: o.ModelMpp = None,
     objective: o.ModelObjective = None,
     slide_mpp: o.SlideMpp = None,
+    override_mpp: o.OverrideMpp = False,
     manifest: o.Manifest = None,
     positive_diagnosis: o.PositiveDiagnosis = None,
+    negative_diagnosis: o.NegativeDiagnosis = None,
+    ignore_diagnosis: o.IgnoreDiagnosis = None,
+    other_hospital: o.OtherHospital = False,
     precision: o.PrecisionOption = "auto",
     device: o.Device = "auto",
     workers: o.Workers = None,
@@ -48,16 +52,20 @@ def classify(
     """Turn slides into heatmaps, calls and a worklist."""
     if not paths and not slide:
         raise InputError("Name a slide with --slide, or give a folder of slides.")
+    slides = [*(paths or ()), *(slide or ())]
+    o.start_worker_early(slides, scheduler, "wsi_npc.reports.result_pages", "wsi_npc.runtimes.openvino_runtime")
     report = wsi_npc.classify(
-        [*(paths or ()), *(slide or ())],
+        slides,
         out,
         model=model,
         positive=positive,
         positive_diagnoses=positive_diagnosis or (),
+        scoring=o.scoring(negative_diagnosis, ignore_diagnosis, other_hospital),
         mpp=mpp,
         objective=objective,
         selection=Selection(overlap, min_tissue, max_blur),
         slide_mpp=slide_mpp,
+        override_mpp=override_mpp,
         manifest=manifest,
         columns=o.columns(slide_column, patient_column, label_column, site_column, mpp_column),
         precision=precision,
@@ -72,13 +80,19 @@ def calibrate(
     paths: o.SlidePaths,
     manifest: Annotated[Path, Option(help="The table of slides, patients and diagnoses.")],
     model: o.Model = MODEL,
-    sensitivity: Annotated[float, Option(help="The share of positive validation slides to find.")] = 0.95,
+    sensitivity: Annotated[float, Option(help="The share of positive slides not to call benign.")] = 0.95,
+    specificity: Annotated[float, Option(help="The share of negative slides not to call positive.")] = 0.95,
+    splits: Annotated[Path, Option(help="A split whose test slides are to be spared, if it exists.")] = SPLITS,
     positive: o.Positive = None,
     positive_diagnosis: o.PositiveDiagnosis = None,
+    negative_diagnosis: o.NegativeDiagnosis = None,
+    ignore_diagnosis: o.IgnoreDiagnosis = None,
+    other_hospital: o.OtherHospital = False,
     overlap: o.Overlap = Selection.overlap,
     mpp: o.ModelMpp = None,
     objective: o.ModelObjective = None,
     slide_mpp: o.SlideMpp = None,
+    override_mpp: o.OverrideMpp = False,
     device: o.Device = "auto",
     workers: o.Workers = None,
     overwrite: o.Overwrite = False,
@@ -88,19 +102,23 @@ def calibrate(
     site_column: o.Column = None,
     mpp_column: o.Column = None,
 ) -> None:
-    """Fit the slide call's threshold on a model's validation slides."""
+    """Fit the call's limits on diagnosed slides that the model did not train on."""
     wsi_npc.calibrate(
         paths,
         manifest,
         model=model,
         sensitivity=sensitivity,
+        specificity=specificity,
+        splits=splits,
         positive=positive,
         positive_diagnoses=positive_diagnosis or (),
+        scoring=o.scoring(negative_diagnosis, ignore_diagnosis, other_hospital),
         columns=o.columns(slide_column, patient_column, label_column, site_column, mpp_column),
         selection=Selection(overlap),
         mpp=mpp,
         objective=objective,
         slide_mpp=slide_mpp,
+        override_mpp=override_mpp,
         device=device,
         compute=Compute(workers),
         overwrite=overwrite,

@@ -1,7 +1,7 @@
 """Test patches with their predictions, and the figures that they give."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,19 @@ from typing import Any
 import numpy as np
 
 from wsi_npc.cohort.manifest import SlideRecord
-from wsi_npc.cohort.names import id_key
+from wsi_npc.cohort.names import patient_key
 from wsi_npc.errors import InputError
 from wsi_npc.evaluation.intervals import FEWEST_GROUPS, group_bootstrap, patch_bootstrap
 from wsi_npc.evaluation.metrics import confusion_matrix, patch_metrics
-from wsi_npc.files import csv_text, plain_text, write_atomically
+from wsi_npc.files import csv_text, plain_text
 from wsi_npc.geometry import Floats, Integers
 
 _COLUMNS = ("slide_id", "patient_id", "site", "patch", "subset", "label", "predicted")
+
+
+def refuse_repeats(tested: Sequence[Hashable]) -> None:
+    if len(set(tested)) < len(tested):
+        raise InputError("These models are tested on the same patches. To pool, give one model for each fold.")
 
 
 @dataclass(frozen=True)
@@ -28,14 +33,14 @@ class ScoredPatches:
     predicted: Integers
     probabilities: Floats
 
-    def write(self, path: Path, subset: str) -> None:
+    def csv(self, subset: str) -> str:
         header = [*_COLUMNS, *(f"p_{name}" for name in self.classes)]
         columns = self.records, self.patch_number.tolist(), self.truth, self.predicted, self.probabilities
         rows = (
             [who.slide_id, who.patient_id, who.site, patch, subset, self.classes[true], self.classes[guess], *scores]
             for who, patch, true, guess, scores in zip(*columns, strict=True)
         )
-        write_atomically(path, csv_text(header, rows))
+        return csv_text(header, rows)
 
     @classmethod
     def read(cls, path: Path) -> "ScoredPatches":
@@ -44,10 +49,8 @@ class ScoredPatches:
         classes = [name.removeprefix("p_") for name in header[len(_COLUMNS) :]]
         slides, patients, sites, patches, _, truth, predicted, *scores = zip(*rows, strict=True)
         records = [SlideRecord(s, p or None, site=at or None) for s, p, at in zip(slides, patients, sites, strict=True)]
-        labels = (np.array([classes.index(name) for name in column]) for column in (truth, predicted))
-        return cls(
-            classes, records, np.array(patches, np.int64), next(labels), next(labels), np.array(scores, np.float32).T
-        )
+        true, guessed = (np.array([classes.index(name) for name in column]) for column in (truth, predicted))
+        return cls(classes, records, np.array(patches, np.int64), true, guessed, np.array(scores, np.float32).T)
 
     @classmethod
     def join(cls, parts: Sequence["ScoredPatches"]) -> "ScoredPatches":
@@ -61,9 +64,11 @@ class ScoredPatches:
             probabilities[:, places] = part.probabilities
             columns.append((part.patch_number, places[part.truth], places[part.predicted], probabilities))
         pooled = cls(classes, records, *map(np.concatenate, zip(*columns, strict=True)))
-        if len({(r.slide_id, n) for r, n in zip(records, pooled.patch_number.tolist(), strict=True)}) < len(records):
-            raise InputError("These models are tested on the same patches. To pool, give one model for each fold.")
+        refuse_repeats(list(zip((record.slide_id for record in records), pooled.patch_number.tolist(), strict=True)))
         return pooled
+
+    def confusion_matrix(self) -> Integers:
+        return confusion_matrix(self.truth, self.predicted, len(self.classes))
 
     def _groups(self, keys: Sequence[str | None]) -> dict[str, list[int]]:
         groups: dict[str, list[int]] = {}
@@ -89,7 +94,9 @@ class ScoredPatches:
 
     def _intervals(self) -> dict[str, Any]:
         unit = "patient" if any(record.patient_id for record in self.records) else "slide"
-        keys = [id_key(record.patient_id) if record.patient_id else f"/{record.slide_id}" for record in self.records]
+        keys = [
+            patient_key(record.patient_id) if record.patient_id else f"/{record.slide_id}" for record in self.records
+        ]
         groups = self._groups(keys).values()
         about = {"unit": unit, "count": len(groups)}
         if len(groups) < FEWEST_GROUPS:

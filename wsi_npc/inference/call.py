@@ -1,60 +1,140 @@
-"""The slide's call. The rule is stated in mm², so it holds at any overlap and scale."""
+"""The slide's call, from a result alone. The rule is stated in mm², so it holds at any overlap and scale."""
 
-import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
+import numpy as np
+
 from wsi_npc.geometry import Floats
-from wsi_npc.inference.foci import Focus, find_foci, sustained_level
-from wsi_npc.inference.heatmap import Heatmap
+from wsi_npc.inference.assessment import REASONS, unassessed_mm2, what_hides_a_focus
+from wsi_npc.inference.foci import Focus, Regions
+from wsi_npc.inference.limits import LEAST_TISSUE_MM2, UNFITTED, score_of, upper_weight
+from wsi_npc.inference.slide_result import SlideResult
+from wsi_npc.models.decision import evidence_for
+from wsi_npc.models.operating_point import Limits, OperatingPoint
 
 Status = Literal["positive", "benign", "inconclusive"]
 
 SMALLEST_FOCUS_MM2 = 0.045
 FEWEST_FOCUS_PATCHES = 2.5
-LEAST_TISSUE_MM2 = 0.5
-MOST_UNFAMILIAR = 0.5
-MOST_BLURRED = 0.25
-DEFAULT_THRESHOLD = 0.5
+MOST_UNTRUSTED = 0.5
+
+
+def log_odds(evidence: Floats | float) -> Floats:
+    bounded = np.clip(evidence, 1e-6, 1 - 1e-6)
+    return np.asarray(np.log(bounded / (1 - bounded)), np.float32)
 
 
 @dataclass(frozen=True)
+class Findings:
+    """All that limits are applied to. `usable` rules out any call if false, and `assessed` rules out benign."""
+
+    weight: float
+    tissue_mm2: float
+    has_focus: bool
+    usable: bool
+    assessed: bool
+
+    def status(self, fitted: Limits | None) -> Status:
+        limits = fitted or UNFITTED
+        if self.usable and self.has_focus and self.weight > upper_weight(limits, self.tissue_mm2):
+            return "positive"
+        is_clear = self.weight < limits.lower and (fitted is not None or not self.has_focus)
+        return "benign" if self.assessed and is_clear else "inconclusive"
+
+
 class Call:
-    status: Status
-    reason: str
-    score: float
-    foci: list[Focus]
-    smallest_focus_mm2: float
+    """`shift` is added to every cell's log-odds, to see whether rounding could change the call."""
+
+    def __init__(self, result: SlideResult, point: OperatingPoint, shift: float = 0) -> None:
+        self.result, self.point, self.limits = result, point, point.limits or UNFITTED
+        facts, heatmap = result.facts, result.heatmap
+        self.evidence = evidence_for(facts.classes.index(point.positive), heatmap.probabilities, facts.calibration)
+        self.margin = log_odds(self.evidence) - log_odds(point.threshold) + shift
+        self._regions = Regions(heatmap, self.margin, result.cell_mm2)
+        patch_mm2 = (facts.grid.extent * facts.mpp / 1000) ** 2
+        self.smallest_focus_mm2 = max(SMALLEST_FOCUS_MM2, FEWEST_FOCUS_PATCHES * patch_mm2)
+        self.tissue_mm2 = float(heatmap.tissue.sum()) * result.cell_mm2
+        self.weight = self._regions.heaviest
+        self.score = score_of(self.weight)
+        self.lower = score_of(self.limits.lower)
+        self.upper = score_of(upper_weight(self.limits, self.tissue_mm2))
+
+    @cached_property
+    def foci(self) -> list[Focus]:
+        return self._regions.foci(self.smallest_focus_mm2)
+
+    @cached_property
+    def findings(self) -> Findings:
+        sound_foci, _ = self._regions.count_foci(self.smallest_focus_mm2)
+        usable, assessed = self._why_no_call() is None, self.why_not_benign is None
+        return Findings(self.weight, self.tissue_mm2, sound_foci > 0, usable, assessed)
+
+    @property
+    def status(self) -> Status:
+        return self.findings.status(self.point.limits)
+
+    @property
+    def name(self) -> str:
+        return self.point.positive if self.status == "positive" else self.status
+
+    @cached_property
+    def reason(self) -> str:
+        sound = [focus for focus in self.foci if not focus.needs_review]
+        if len(sound) > 1:
+            found = f"{len(sound)} foci, the largest {sound[0].area_mm2:.2f} mm²"
+        else:
+            found = f"One focus of {sound[0].area_mm2:.2f} mm²" if sound else "No focus"
+        if self.status == "positive":
+            return f"{found}."
+        if self.status == "benign" and sound:
+            return f"{found}, too faint to count, in {self.tissue_mm2:.1f} mm² of tissue."
+        if self.status == "benign":
+            return f"No focus of {self.smallest_focus_mm2:.3f} mm² or more in {self.tissue_mm2:.1f} mm² of tissue."
+        if why := self._why_no_call():
+            return why
+        if self.why_not_benign:
+            return f"{found}, but {self.why_not_benign}"
+        if self.lower == 0:
+            return f"{found}, but the model saw nothing in a tumour that its limits were fitted on."
+        if sound:
+            return f"{found}: too small or faint to be sure of, in {self.tissue_mm2:.1f} mm² of tissue."
+        return "No focus, but more suspicious tissue than benign allows."
+
+    def _why_no_call(self) -> str | None:
+        heatmap = self.result.heatmap
+        if not len(self.result.coords) and self.result.facts.problem:
+            return self.result.facts.problem
+        untrusted = float(heatmap.tissue[~heatmap.trusted].sum() / max(heatmap.tissue.sum(), 1e-9))
+        if untrusted > MOST_UNTRUSTED:
+            blurred = heatmap.blurred.sum() > (heatmap.unfamiliar & ~heatmap.blurred).sum()
+            cause = "is blurred. Scan it again" if blurred else "looks unlike the training data, as another stain would"
+            return f"{untrusted:.0%} of the tissue {cause}."
+        if self.tissue_mm2 < LEAST_TISSUE_MM2:
+            return f"Too little usable tissue: {self.tissue_mm2:.2f} mm², where a call needs {LEAST_TISSUE_MM2} mm²."
+        return None
+
+    @cached_property
+    def why_not_benign(self) -> str | None:
+        """What rules benign out whatever the score, as the end of a sentence."""
+        result, facts = self.result, self.result.facts
+        if why := self._why_no_call():
+            return why
+        if facts.omitted:
+            return f"part of the file was not assessed. {facts.omitted}"
+        if facts.faded:
+            return "the stain is so pale that the model cannot be trusted to see one. Restain or review the slide."
+        if unread := len(result.gaps["unread"].coords) if "unread" in result.gaps else 0:
+            return f"{unread} patches could not be read."
+        focus_cells = self.smallest_focus_mm2 / result.cell_mm2
+        if reason := what_hides_a_focus(result.heatmap, self._regions.suspicious, focus_cells):
+            return f"{unassessed_mm2(result)[reason]:.2f} mm² of tissue {REASONS[reason]}, and could hide one."
+        if self._regions.count_foci(self.smallest_focus_mm2)[1]:
+            return "some suspicious tissue is blurred or unlike the training data, and needs review."
+        return None
 
 
-def make_call(
-    heatmap: Heatmap, evidence: Floats, threshold: float, *, mpp: float, extent: int, unread: int, blurred_share: float
-) -> Call:
-    cell_mm2, patch_mm2 = ((side * mpp / 1000) ** 2 for side in (heatmap.cell, extent))
-    smallest = max(SMALLEST_FOCUS_MM2, FEWEST_FOCUS_PATCHES * patch_mm2)
-    fewest_cells = math.ceil(smallest / cell_mm2)
-    foci = find_foci(heatmap, evidence, threshold, fewest_cells)
-    sound = [focus for focus in foci if not focus.needs_review]
-    tissue_mm2 = heatmap.covered.sum() * cell_mm2
-    unfamiliar = heatmap.unfamiliar.sum() / max(1, heatmap.covered.sum())
-    status: Status = "inconclusive"
-    if unfamiliar > MOST_UNFAMILIAR:
-        reason = f"{unfamiliar:.0%} of the tissue looks unlike the training data, as another stain would."
-    elif tissue_mm2 < LEAST_TISSUE_MM2:
-        reason = f"Too little usable tissue: {tissue_mm2:.2f} mm², where a call needs {LEAST_TISSUE_MM2} mm²."
-    elif sound:
-        status, largest = "positive", sound[0].cells * cell_mm2
-        reason = (
-            f"One focus of {largest:.2f} mm²."
-            if len(sound) == 1
-            else f"{len(sound)} foci, the largest {largest:.2f} mm²."
-        )
-    elif foci:
-        reason = "The only foci are made of patches unlike the training data, such as blood or crush. They need review."
-    elif unread:
-        reason = f"No focus was found, but {unread} patches could not be read."
-    elif blurred_share > MOST_BLURRED:
-        reason = f"No focus was found, but {blurred_share:.0%} of the tissue was dropped as blurred."
-    else:
-        status, reason = "benign", f"No focus of {smallest:.3f} mm² or more in {tissue_mm2:.1f} mm² of tissue."
-    return Call(status, reason, sustained_level(evidence, fewest_cells), foci, smallest)
+def hangs_on_rounding(result: SlideResult, point: OperatingPoint, error: float) -> bool:
+    """Whether an error of this size in log-odds could change the call."""
+    return Call(result, point, -error).status != Call(result, point, error).status

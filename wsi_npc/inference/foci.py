@@ -1,7 +1,7 @@
-"""Connected regions of the positive class."""
+"""Connected regions of the positive class, and their weights."""
 
-from bisect import bisect_left
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -10,51 +10,72 @@ import shapely
 from wsi_npc.geometry import Floats, Mask
 from wsi_npc.inference.heatmap import Heatmap
 
+SUREST = 4.0  # in log-odds: one patch that a model is absurdly sure of must not outweigh a real focus
+
 
 @dataclass(frozen=True)
 class Focus:
-    """`outline` and `peak` are in level-0 pixels. A focus that `needs_review` is mostly unfamiliar patches."""
+    """`outline` and `peak` are in level-0 pixels. A focus that `needs_review` is mostly unfamiliar or blurred."""
 
     outline: shapely.Geometry
-    cells: int
-    score: float
+    area_mm2: float
+    weight: float
     peak: tuple[int, int]
     needs_review: bool
 
 
-def _components(mask: Mask) -> tuple[np.ndarray, np.ndarray]:
-    """Cells that touch only at a corner are separate, so that scattered patches do not join up."""
-    _, regions, statistics, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=4)
-    return regions, statistics[1:]
+class Regions:
+    """The cells whose `margin`, in log-odds over the threshold, is 0 or more, grouped where they share an edge.
 
+    A region's weight is the sum of margin × mm² of tissue over its trusted cells, so it grows with size and sureness.
+    """
 
-def sustained_level(evidence: Floats, fewest_cells: int) -> float:
-    """The highest evidence that some connected region of at least this size reaches throughout."""
-    levels = np.unique(evidence[evidence > 0])
+    def __init__(self, heatmap: Heatmap, margin: Floats, cell_mm2: float) -> None:
+        self._heatmap = heatmap
+        self.suspicious = heatmap.covered & (margin >= 0)
+        count, self._numbers, self._boxes, _ = cv2.connectedComponentsWithStats(
+            self.suspicious.astype(np.uint8), connectivity=4
+        )
+        tissue_mm2 = heatmap.tissue * self.suspicious * cell_mm2
+        self._strength = (margin.clip(0, SUREST) * tissue_mm2).astype(np.float32)
+        numbers = self._numbers[self.suspicious]
 
-    def too_high(level: np.float32) -> bool:
-        return bool(_components(evidence >= level)[1][:, cv2.CC_STAT_AREA].max() < fewest_cells)
+        def sums(cells: np.ndarray) -> np.ndarray:
+            return np.bincount(numbers, cells[self.suspicious], count)
 
-    sustained = bisect_left(levels, True, key=too_high)
-    return float(levels[sustained - 1]) if sustained else 0.0
+        self._areas = sums(tissue_mm2)
+        self._trusted_areas = sums(tissue_mm2 * heatmap.trusted)
+        self._weights = sums(self._strength * heatmap.trusted)
 
+    @cached_property
+    def heaviest(self) -> float:
+        return float(self._weights.max())
 
-def find_foci(heatmap: Heatmap, evidence: Floats, threshold: float, fewest_cells: int) -> list[Focus]:
-    """Sound foci first, then the largest first."""
-    regions, statistics = _components(evidence >= threshold)
-    foci = []
-    for index in np.flatnonzero(statistics[:, cv2.CC_STAT_AREA] >= fewest_cells):
-        left, top, width, height, cells = statistics[index].tolist()
+    def count_foci(self, smallest_mm2: float) -> tuple[int, int]:
+        """How many foci are sound, and how many need review."""
+        doubtful = self._needs_review[self._areas >= smallest_mm2]
+        return int((~doubtful).sum()), int(doubtful.sum())
+
+    @cached_property
+    def _needs_review(self) -> Mask:
+        return np.asarray(self._trusted_areas < self._areas / 2)
+
+    def foci(self, smallest_mm2: float) -> list[Focus]:
+        """Sound foci first, then the largest first."""
+        foci = [self._focus(int(number)) for number in np.flatnonzero(self._areas >= smallest_mm2)]
+        return sorted(foci, key=lambda focus: (focus.needs_review, -focus.area_mm2))
+
+    def _focus(self, number: int) -> Focus:
+        heatmap = self._heatmap
+        left, top, width, height, _ = self._boxes[number].tolist()
         window = np.s_[top : top + height, left : left + width]
-        inside = regions[window] == index + 1
-        values = (evidence[window] * inside).astype(np.float32)
-        smoothed = cv2.blur(values, (3, 3), borderType=cv2.BORDER_CONSTANT) * inside
-        row, column = divmod(int(smoothed.argmax()), width)
-        outline = _outline(inside, heatmap.x + left * heatmap.cell, heatmap.y + top * heatmap.cell, heatmap.cell)
+        inside = self._numbers[window] == number
+        smoothed = cv2.blur(self._strength[window] * inside, (3, 3), borderType=cv2.BORDER_CONSTANT)
+        row, column = divmod(int(np.where(inside, smoothed * heatmap.tissue[window], -1).argmax()), width)
         x, y = heatmap.centres(np.array([left + column, top + row])).tolist()
-        strange = heatmap.unfamiliar[window][inside].mean() > 0.5
-        foci.append(Focus(outline, cells, sustained_level(values, fewest_cells), (x, y), bool(strange)))
-    return sorted(foci, key=lambda focus: (focus.needs_review, -focus.cells))
+        outline = _outline(inside, heatmap.x + left * heatmap.cell, heatmap.y + top * heatmap.cell, heatmap.cell)
+        area, weight = float(self._areas[number]), float(self._weights[number])
+        return Focus(outline, area, weight, (x, y), bool(self._needs_review[number]))
 
 
 def _outline(inside: Mask, x: int, y: int, cell: int) -> shapely.Geometry:

@@ -7,16 +7,16 @@ from typing import Literal
 
 from pydantic import Field, JsonValue, ValidationError
 
-import wsi_npc
 from wsi_npc.cohort.provenance import Provenance
 from wsi_npc.errors import InputError
-from wsi_npc.files import content_digest, write_json
+from wsi_npc.files import content_digest, file_digest, write_json
 from wsi_npc.models.architecture import Architecture, Normalisation
 from wsi_npc.models.card_migrations import FORMAT_VERSION, migrated, version_1_identity
-from wsi_npc.models.model_files import CARD, WEIGHTS, file_digest
+from wsi_npc.models.model_files import CARD, WEIGHTS
 from wsi_npc.models.operating_point import OperatingPoint
 from wsi_npc.schema import Strict, explain_invalid
 from wsi_npc.settings import Scale
+from wsi_npc.version import __version__
 
 __all__ = ["CARD", "IMPORTED_NOTICE", "SYNTHETIC_NOTICE", "Calibration", "ModelCard", "read_card"]
 
@@ -38,7 +38,7 @@ class ModelCard(Strict):
     """An imported model is only a graph: it has no architecture, encoder identity, recipe or known patients."""
 
     format_version: int = FORMAT_VERSION
-    software_version: str = wsi_npc.__version__
+    software_version: str = __version__
     date: datetime.date | None = Field(default_factory=datetime.date.today)
     name: str
     scores: Literal["patches", "slides"] = "patches"

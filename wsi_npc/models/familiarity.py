@@ -3,7 +3,7 @@
 Hue is checked apart from the features because training teaches a model to ignore colour.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import cv2
@@ -17,6 +17,8 @@ _FEATURE_ALLOWANCE = 1.5  # times the 99th percentile of the training patches' o
 _HUE_ALLOWANCE = 0.065  # as a share of optical density, from the nearest training hue
 _HUE_STEP = 0.02
 _PALE = 0.25
+USUAL_BLUR_LIMIT = 0.83  # between blurs of 2 and 4 px on H&E at 0.5 µm/px
+_LOWEST_BLUR_LIMIT, _BLUR_ALLOWANCE, _LEAST_BLUR_ALLOWANCE = 0.55, 0.15, 0.03
 
 
 def hues_of(patches: Pixels) -> Floats:
@@ -28,16 +30,17 @@ def hues_of(patches: Pixels) -> Floats:
 
 @dataclass(frozen=True)
 class Familiarity:
-    """A Gaussian per class, sharing a low-rank covariance, and the hues seen in training."""
+    """A Gaussian per class, sharing a low-rank covariance, the hues seen in training, and its blur."""
 
     means: Floats
     axes: Floats
     variances: Floats
     usual: Floats
     hues: Floats
+    blur_limit: Floats = field(default_factory=lambda: np.array([USUAL_BLUR_LIMIT], np.float32))
 
     @classmethod
-    def fit(cls, features: Floats, labels: Integers, hues: Floats) -> "Familiarity":
+    def fit(cls, features: Floats, labels: Integers, hues: Floats, blur: Floats) -> "Familiarity":
         present, classes = np.unique(labels, return_inverse=True)
         means = np.stack([features[labels == label].mean(0) for label in present])
         _, singular, axes = np.linalg.svd(features - means[classes], full_matrices=False)
@@ -48,7 +51,9 @@ class Familiarity:
         seen_hues = np.unique(np.round(hues / _HUE_STEP), axis=0) * _HUE_STEP
         parts = means, axes[:kept], variances
         usual = np.quantile(_distances(features, *parts), [0.99]) + 1e-6
-        return cls(*(np.ascontiguousarray(part, np.float32) for part in (*parts, usual, seen_hues)))
+        return cls(
+            *(np.ascontiguousarray(part, np.float32) for part in (*parts, usual, seen_hues, [_blur_limit(blur)]))
+        )
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Familiarity":
@@ -62,6 +67,12 @@ class Familiarity:
         by_hue = np.linalg.norm(hues[:, None] - self.hues, axis=2).min(1) / _HUE_ALLOWANCE
         by_features = _distances(features, self.means, self.axes, self.variances) / (_FEATURE_ALLOWANCE * self.usual)
         return np.asarray(np.maximum(by_hue, by_features), np.float32)
+
+
+def _blur_limit(blur: Floats) -> float:
+    """Coarse pixels look sharp and enlarged ones soft, so the limit follows the training patches."""
+    softest = float(np.quantile(blur, 0.95))
+    return max(min(softest + _BLUR_ALLOWANCE, USUAL_BLUR_LIMIT), softest + _LEAST_BLUR_ALLOWANCE, _LOWEST_BLUR_LIMIT)
 
 
 def _distances(features: Floats, means: Floats, axes: Floats, variances: Floats) -> Any:

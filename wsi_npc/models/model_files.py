@@ -1,7 +1,8 @@
 """The files of a model folder."""
 
-import hashlib
 from pathlib import Path
+
+from wsi_npc.files import file_digest
 
 CARD = "model.json"
 WEIGHTS = "weights.safetensors"
@@ -9,13 +10,6 @@ ONNX = "model.onnx"
 ONNX_DATA = "model.onnx.data"  # only beside a graph whose weights would not fit in one file
 FAMILIARITY = "familiarity.safetensors"
 RANGES = "ranges.json"
-
-
-def file_digest(path: Path) -> str:
-    """Equals `digest(path.read_bytes())`, without holding gigabytes in memory."""
-    with path.open("rb") as file:
-        length = path.stat().st_size.to_bytes(8)
-        return hashlib.file_digest(file, lambda: hashlib.sha256(length)).hexdigest()[:24]
 
 
 def model_file_digests(folder: Path) -> dict[str, str]:

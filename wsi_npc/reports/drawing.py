@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from wsi_npc.geometry import Box, Colour, Integers, Pixels
-from wsi_npc.tiling.overview import Overview
-from wsi_npc.tiling.resize import resized
+from wsi_npc.tiling.thumbnail import Thumbnail
 
 INK: Colour = (28, 37, 48)
 MARGIN = 16
@@ -36,18 +35,12 @@ def blend(top: Pixels, opacity: float, bottom: Pixels) -> Pixels:
 
 
 class View:
-    """The overview, cropped to some patches and scaled to fit `side` pixels."""
+    """A thumbnail, scaled to fit `side` pixels."""
 
-    def __init__(self, overview: Overview, coords: Integers, extent: int, side: int) -> None:
-        corner, size = np.array([overview.x, overview.y]), np.array(overview.pixels.shape[1::-1])
-        start, stop = np.zeros(2, np.int64), size
-        if len(coords):
-            start = np.maximum((coords.min(0) - extent - corner) // overview.downsample, 0)
-            stop = np.minimum((coords.max(0) + 2 * extent - corner) // overview.downsample + 1, size)
-        width, height = np.maximum(1, (stop - start) * side // (stop - start).max()).tolist()
-        self.pixels = resized(overview.pixels[start[1] : stop[1], start[0] : stop[0]], width, height)
-        self._corner = corner + start * overview.downsample
-        self._zoom = np.array([width, height]) / ((stop - start) * overview.downsample)
+    def __init__(self, thumbnail: Thumbnail, side: int) -> None:
+        self.pixels = thumbnail.fitted(side).pixels
+        self._corner = np.array(thumbnail.box[:2])
+        self._zoom = np.array(self.pixels.shape[1::-1]) / thumbnail.box[2:]
 
     def place(self, points: NDArray[Any]) -> NDArray[np.int32]:
         return np.asarray(np.rint((points - self._corner) * self._zoom).clip(-1e6, 1e6), np.int32)

@@ -8,9 +8,12 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from wsi_npc.colours import class_colours, css_colour
+from wsi_npc.evaluation.cases import Case
 from wsi_npc.evaluation.metrics import reliability
 from wsi_npc.evaluation.scored import ScoredPatches
-from wsi_npc.reports.style import class_colours, css_colour
+from wsi_npc.geometry import Floats, Integers, Mask
+from wsi_npc.settings import DEFAULT_POSITIVE
 
 _UNIT = (-0.02, 1.02)
 
@@ -61,20 +64,44 @@ def ranking_plots(scored: ScoredPatches) -> list[bytes]:
     """ROC and precision-recall curves, each class against the rest."""
     figures = _figure(), _figure()
     roc, precision_recall = (figure.subplots() for figure in figures)
-    for label, (name, colour) in enumerate(zip(scored.classes, class_colours(scored.classes), strict=True)):
-        order = np.argsort(-scored.probabilities[:, label])
-        ends = np.flatnonzero(np.diff(scored.probabilities[order, label], append=-1))
-        hits = np.cumsum(scored.truth[order] == label)[ends]
-        misses = ends + 1 - hits
+    for label, (name, colour) in enumerate(
+        zip(scored.classes, class_colours(scored.classes, DEFAULT_POSITIVE), strict=True)
+    ):
+        hits, misses = _ranked_counts(scored.probabilities[:, label], scored.truth == label)
         if hits[-1] and misses[-1]:
             style: dict[str, Any] = {"label": _literal(name), "color": css_colour(colour)}
             roc.plot(np.r_[0, misses / misses[-1]], np.r_[0, hits / hits[-1]], **style)
-            precision_recall.plot(hits / hits[-1], hits / (ends + 1), **style)
+            precision_recall.plot(hits / hits[-1], hits / (hits + misses), **style)
     roc.set(xlabel="1 − specificity", ylabel="Sensitivity", title="ROC", xlim=_UNIT, ylim=_UNIT)
     precision_recall.set(xlabel="Recall", ylabel="Precision", title="Precision-recall", xlim=_UNIT, ylim=_UNIT)
     if roc.lines:
         roc.legend(loc="lower right", fontsize=8)
     return [_png(figure) for figure in figures]
+
+
+def call_roc_plot(slides: Sequence[Case], patients: Sequence[Case]) -> bytes:
+    figure = _figure()
+    axes = figure.subplots()
+    for name, cases in (("Patients", patients), ("Slides", slides)):
+        scored = [case for case in cases if not case.why_unscored and case.score is not None]
+        diseased = np.array([case.diseased for case in scored], bool)
+        if diseased.any() and not diseased.all():
+            hits, misses = _ranked_counts(np.array([case.score for case in scored]), diseased)
+            axes.plot(np.r_[0, misses / misses[-1]], np.r_[0, hits / hits[-1]], label=f"{name} ({len(scored)})")
+    if axes.lines:
+        axes.legend(loc="lower right")
+    else:
+        axes.text(0.5, 0.5, "A curve needs cases with and without the disease.", ha="center", size=9)
+    axes.set(xlabel="1 − specificity", ylabel="Sensitivity", title="ROC of the score", xlim=_UNIT, ylim=_UNIT)
+    return _png(figure)
+
+
+def _ranked_counts(scores: Floats, is_positive: Mask) -> tuple[Integers, Integers]:
+    """The positives and negatives at or above each distinct score, from the highest."""
+    order = np.argsort(-scores)
+    ends = np.flatnonzero(np.diff(scores[order], append=-1))
+    hits = np.cumsum(is_positive[order].astype(np.int64))[ends]
+    return hits, (ends + 1 - hits).astype(np.int64)
 
 
 def reliability_plot(scored: ScoredPatches) -> bytes:

@@ -1,7 +1,6 @@
-"""Colours and pages shared by all reports."""
+"""What all pages share."""
 
 import base64
-import colorsys
 from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -9,28 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import simplejpeg
 
-from wsi_npc.geometry import Colour, Pixels
+from wsi_npc.geometry import Pixels
 
 if TYPE_CHECKING:
     import jinja2
 
 RESEARCH_NOTICE = "Research use only. Not for diagnosis."
-# Okabe and Ito's palette, which readers with any common colour blindness can tell apart. Vermilion is kept for the
-# positive class, and orange comes late because it is the nearest to it.
-POSITIVE_COLOUR: Colour = (213, 94, 0)
-_PALETTE = [(0, 114, 178), (240, 228, 66), (0, 158, 115), (86, 180, 233), (204, 121, 167), (51, 34, 136), (230, 159, 0)]
-
-
-def class_colours(classes: Sequence[str], positive: str | None = None) -> list[Colour]:
-    spare = (colorsys.hsv_to_rgb(0.618 * n % 1, 0.5, 120 + 50 * (n % 3)) for n in range(len(classes)))
-    colours = iter(
-        [*_PALETTE, *([] if positive else [POSITIVE_COLOUR]), *((int(r), int(g), int(b)) for r, g, b in spare)]
-    )
-    return [POSITIVE_COLOUR if name == positive else next(colours) for name in classes]
-
-
-def css_colour(colour: Colour) -> str:
-    return "#" + bytes(colour).hex()
 
 
 def data_url(content: bytes, kind: str = "png") -> str:

@@ -1,42 +1,45 @@
 """Classifying one slide."""
 
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 from wsi_npc.batch.isolation import Failure
+from wsi_npc.batch.runner import Work
 from wsi_npc.batch.slide_source import SlideSource
-from wsi_npc.cohort.manifest import SlideRecord
-from wsi_npc.cohort.provenance import Specimen
+from wsi_npc.cohort.provenance import LeakGuard, Role, Specimen
 from wsi_npc.errors import InputError
-from wsi_npc.files import digest, locked, published_folder, refuse_foreign_folder
-from wsi_npc.inference.slide_result import classify_plan
-from wsi_npc.models.card import ModelCard
-from wsi_npc.reports.slide_page import RESULT_FILES, result_files
+from wsi_npc.files import json_text
+from wsi_npc.inference.call import Call
+from wsi_npc.inference.scanning import needs_exact_scores, scan_plan
+from wsi_npc.inference.slide_result import SlideResult
+from wsi_npc.ownership import Files, refuse_foreign_folder
+from wsi_npc.results.exports import exports
+from wsi_npc.results.folder import LAYERS, SLIDE_FILES, SUMMARY, Results
+from wsi_npc.results.method import Method
+from wsi_npc.results.schema import FailedSlide, Summary
 from wsi_npc.results.summary import summarise
-from wsi_npc.results.worklist import SUMMARY, Entry, Results
 from wsi_npc.runtimes.predictor import shared_predictor
-from wsi_npc.settings import Precision, Scale, Selection
+from wsi_npc.slides.slide import Slide
 from wsi_npc.tiling.plan import plan_patches
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Method:
-    folder: Path
-    card: ModelCard
-    scale: Scale
-    selection: Selection
-    positive: str | None
-    precision: Precision
-    device: str
+class DrawReport(Protocol):
+    """Makes a slide's pictures and page. It reads a few regions of the slide."""
 
-    def settings(self) -> dict[str, Any]:
-        chosen = {"model": self.card.identity, "positive": self.positive, "precision": self.precision}
-        return chosen | asdict(self.scale) | asdict(self.selection)
+    def __call__(self, result: SlideResult, call: Call | None, summary: Summary, slide: Slide) -> Files: ...
+
+
+class _Step(Enum):
+    SCAN = auto()
+    CALL_AGAIN = auto()  # from the saved layers
 
 
 @dataclass(frozen=True)
@@ -44,70 +47,109 @@ class ClassifyJob:
     results: Results
     source: SlideSource
     method: Method
-    diseased: bool | None
+    guard: LeakGuard
+    draw: DrawReport
     overwrite: bool
 
-    def pending(self) -> bool:
-        folder = self.results.folder / self.source.slide_id
-        refuse_foreign_folder(folder, SUMMARY, "a slide's results")
-        held = self.results.summary(self.source.slide_id)
-        if held is None or self.overwrite or held.get("problem"):
-            return True
-        state = self.source.since(held["inputs"])
-        changes = [key for key, value in self.method.settings().items() if held["settings"].get(key) != value]
+    @property
+    def slide_id(self) -> str:
+        return self.source.slide_id
+
+    def lock(self) -> AbstractContextManager[None]:
+        return self.results.lock(self.slide_id)
+
+    def work_left(self) -> Work:
+        if self.results.was_interrupted(self.slide_id):
+            return Work.ISOLATED
+        if not self.results.holds(self.slide_id):
+            refuse_foreign_folder(self.results.folder / self.slide_id, LAYERS, "a slide's results")
+        if self._step(self.results.summary(self.slide_id)) is None:
+            return Work.NONE
+        if not self.overwrite:
+            fix = "Move or rename it, or pass --overwrite, which keeps it under another name."
+            self.results.claim(self.slide_id).refuse_to_replace(SLIDE_FILES, fix)
+        return Work.ISOLATED
+
+    def _step(self, held: Summary | None) -> _Step | None:
+        if held is None or self.overwrite or held.problem:
+            return _Step.SCAN
+        state, changes = self.source.since(held.inputs), self.method.changes_since(held.settings)
         if changes or state == "changed":
             what = ", ".join(changes) or "the slide's data or resolution"
             raise InputError(
-                f"{folder} holds other results ({what} changed). Choose another --out, or pass --overwrite."
+                f"{self.results.folder / self.slide_id} holds other results ({what} changed). "
+                "Choose another --out, or pass --overwrite."
             )
-        record = self.source.record
-        known = record.patient_id, record.site, record.label, self.diseased
-        relisted = self.source.listed and known != tuple(
-            held[key] for key in ("patient_id", "site", "diagnosis", "diseased")
-        )
-        moved = held["path"] != str(self.source.file.path) and not Path(held["path"]).exists()
-        return state != "same" or relisted or moved or not all((folder / name).exists() for name in RESULT_FILES)
+        if state != "same" or not self.results.is_complete(held):
+            return _Step.SCAN
+        if self._is_up_to_date(held):
+            return None
+        return _Step.SCAN if held.format_version == 1 else _Step.CALL_AGAIN
+
+    def _is_up_to_date(self, held: Summary) -> bool:
+        record, point = self.source.record, self.method.point
+        if held.format_version == 1:
+            same_rule = point is None or (point.limits is None and point.threshold == held.threshold)
+        else:
+            same_rule = (held.rule, held.study) == (self.method.maker.rule, self.method.study)
+        same_person = (held.patient_id, held.site, held.diagnosis) == (record.patient_id, record.site, record.label)
+        moved = held.path != str(self.source.file.path) and not Path(held.path).exists()
+        return same_rule and same_person and not moved and held.seen_by_model == self._seen(held.inputs.fingerprint)
+
+    def _seen(self, fingerprint: str) -> Role | None:
+        return self.guard.role_of(Specimen(self.source.record, fingerprint))
 
     def run(self) -> Failure | None:
-        name = self.source.slide_id
-        with locked(self.results.workspace, name):
-            if not self.pending():
-                return None
-            summary, files = self._classify()
-            with published_folder(self.results.folder / name, self.results.workspace / digest(name)) as draft:
-                for file, content in files.items():
-                    (draft / file).write_bytes(content)
-            self.results.clear_failure(name)
-        verdict = f"{summary['call']}. " if summary["call"] else ""
-        log.info(
-            "%s: %s%s (%d patches, %s reader)", name, verdict, summary["reason"], summary["patches"], summary["reader"]
-        )
-        if summary["seen_by_model"]:
-            log.warning("%s: the model was trained or validated on this slide or patient.", name)
-        return Failure(summary["problem"], listed=False) if summary["problem"] else None
-
-    def _classify(self) -> tuple[Entry, dict[str, bytes]]:
-        method, identity = self.method, self.source.identity()
-        record, diseased = self.source.record, self.diseased
-        held = self.results.summary(record.slide_id)
-        if held and not self.source.listed and held["inputs"]["fingerprint"] == identity["fingerprint"]:
-            record = SlideRecord(record.slide_id, held["patient_id"], held["diagnosis"], held["site"])
-            diseased = held["diseased"] if held["positive"] == method.positive else None
-        with ThreadPoolExecutor(1) as loader:
-            predictor = loader.submit(
-                shared_predictor, method.folder, method.card.identity, method.precision, method.device
-            )
+        method, inputs = self.method, self.source.inputs()
+        result = self._saved_result()
+        with ThreadPoolExecutor(1) as helper:
+            model = method.folder, method.card.identity, method.precision, method.device
+            predictor = helper.submit(shared_predictor, *model) if result is None else None
             with self.source.open() as slide:
-                plan = plan_patches(slide, method.scale, method.selection)
-                result = classify_plan(plan, predictor.result(), method.positive, record.slide_id)
-                seen = method.card.trained_on.role_of(Specimen(record, identity["fingerprint"]))
-                summary = summarise(result, record, seen) | {
-                    "diseased": diseased,
-                    "settings": method.settings(),
-                    "inputs": identity,
-                }
-                return summary, result_files(result, summary)
+                if predictor is not None:
+                    plan = plan_patches(slide, method.scale, method.selection)
+                    result = scan_plan(plan, predictor.result(), method.point, self.slide_id)
+                assert result is not None
+                call = Call(result, method.point) if method.point else None
+                inputs, seen = self.source.with_resolution(inputs, slide), self._seen(inputs.fingerprint)
+                summary = summarise(result, call, method, self.source.record, seen, slide.path, inputs)
+                tables = helper.submit(exports, result, call)
+                files = {**self.draw(result, call, summary, slide), **tables.result()}
+        described = json_text(summary.model_dump(mode="json", exclude={"diseased"}))
+        self.results.publish(self.slide_id, files | {LAYERS: result.to_bytes(), SUMMARY: described})
+        self.results.clear_failure(self.slide_id)
+        _announce(summary)
+        return Failure(summary.problem, has_outputs=True) if summary.problem else None
 
-    def record_failure(self, reason: str) -> None:
-        seen = self.method.card.trained_on.role_of(Specimen(self.source.record, ""))
-        self.results.record_failure(self.source.record, reason, {"diseased": self.diseased, "seen_by_model": seen})
+    def _saved_result(self) -> SlideResult | None:
+        held, point = self.results.summary(self.slide_id), self.method.point
+        if held is not None and self._step(held) is _Step.CALL_AGAIN:
+            with suppress(InputError):
+                result = self.results.result(held)
+                return None if point and needs_exact_scores(result, point) else result
+        return None
+
+    def record_failure(self, reason: str, page: Callable[[FailedSlide], str]) -> None:
+        """An earlier call must not stand beside the failure."""
+        record = self.source.record
+        failed = FailedSlide(
+            slide_id=self.slide_id,
+            patient_id=record.patient_id,
+            site=record.site,
+            diagnosis=record.label,
+            seen_by_model=self._seen(""),
+            reason=reason,
+            maker=self.method.maker,
+        )
+        self.results.record_failure(failed)
+        if self.results.holds(self.slide_id):
+            with self.lock():
+                self.results.withdraw(self.slide_id, page(failed))
+
+
+def _announce(summary: Summary) -> None:
+    verdict = f"{summary.call}. " if summary.call else ""
+    details = f"{summary.patches} patches, {summary.reader} reader"
+    log.info("%s: %s%s (%s)", summary.slide_id, verdict, summary.reason, details)
+    if summary.seen_by_model:
+        log.warning("%s: the model was trained or validated on this slide or patient.", summary.slide_id)

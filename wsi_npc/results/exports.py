@@ -2,62 +2,50 @@
 
 import io
 import json
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import shapely
 import tifffile
 
+from wsi_npc.colours import class_colours
 from wsi_npc.files import csv_text
-from wsi_npc.inference.heatmap import Heatmap
+from wsi_npc.inference.call import Call
+from wsi_npc.inference.foci import Focus
+from wsi_npc.inference.limits import score_of
 from wsi_npc.inference.slide_result import SlideResult
-from wsi_npc.reports.style import class_colours
-from wsi_npc.tiling.grid import Grid
+from wsi_npc.results.folder import PATCHES
 
-PATCHES = "patches.csv"
+
+def exports(result: SlideResult, call: Call | None) -> dict[str, bytes]:
+    foci, positive = (call.foci, call.point.positive) if call else ([], None)
+    return {
+        PATCHES: patches_csv(result),
+        "qupath.geojson": qupath_geojson(result, foci, positive),
+        "cytomine.csv": cytomine_csv(result, foci, positive),
+        "heatmap.ome.tif": heatmap_tiff(result),
+    }
 
 
 def _patch_rows(result: SlideResult) -> "zip[tuple[list[int], int, list[float], bool]]":
-    probabilities, strangeness = result.predictions
-    columns = result.coords, result.labels, probabilities.astype(float).round(6), strangeness > 1
+    columns = result.coords, result.labels, result.probabilities.astype(float).round(6), result.strangeness > 1
     return zip(*(column.tolist() for column in columns), strict=True)
 
 
 def patches_csv(result: SlideResult) -> bytes:
-    classes, extent = result.card.classes, result.plan.grid.extent
+    classes, extent = result.facts.classes, result.facts.grid.extent
     header = ["x", "y", "width", "height", "label", *(f"p_{name}" for name in classes), "unfamiliar"]
     rows = ([*corner, extent, extent, classes[label], *p, int(odd)] for corner, label, p, odd in _patch_rows(result))
     return csv_text(header, rows).encode()
 
 
-def read_heatmap(folder: Path, summary: dict[str, Any]) -> Heatmap:
-    columns = [0, 1, *range(5, 6 + len(summary["classes"]))]
-    table = np.empty((0, len(columns)))
-    if summary["patches"]:
-        table = np.loadtxt(
-            folder / PATCHES,
-            delimiter=",",
-            comments=None,
-            skiprows=1,
-            usecols=columns,
-            ndmin=2,
-            quotechar='"',
-            encoding="utf-8",
-        )
-    return Heatmap.average(
-        Grid(**summary["grid"]), table[:, :2].astype(np.int64), table[:, 2:-1].astype(np.float32), table[:, -1] > 0
-    )
-
-
-def qupath_geojson(result: SlideResult) -> bytes:
+def qupath_geojson(result: SlideResult, foci: Sequence[Focus], positive: str | None) -> bytes:
     """Tiles and foci in QuPath's frame, which starts at the corner of the slide's bounds."""
-    classes, extent = result.card.classes, result.plan.grid.extent
-    left, top = result.plan.slide.description.canvas.bounds[:2]
+    classes, extent = result.facts.classes, result.facts.grid.extent
+    left, top = result.facts.canvas.bounds[:2]
     # QuPath refuses a classification without a colour.
-    classifications = [
-        {"name": n, "color": c} for n, c in zip(classes, class_colours(classes, result.positive), strict=True)
-    ]
+    classifications = [{"name": n, "color": c} for n, c in zip(classes, class_colours(classes, positive), strict=True)]
     names = [*(f"p_{name}" for name in classes), "unfamiliar"]
     features = []
 
@@ -76,42 +64,31 @@ def qupath_geojson(result: SlideResult) -> bytes:
             classification=classifications[label],
             measurements=measurements,
         )
-    for number, focus in enumerate(result.call.foci if result.call else [], 1):
+    for number, focus in enumerate(foci, 1):
         add(
             shapely.transform(focus.outline, lambda points: points - (left, top)).__geo_interface__,
             objectType="annotation",
             name=f"Focus {number}" + (" (needs review)" if focus.needs_review else ""),
-            classification=classifications[classes.index(str(result.positive))],
-            measurements={"area_mm2": focus.cells * result.cell_mm2, "score": focus.score},
+            classification=classifications[classes.index(str(positive))],
+            measurements={"area_mm2": focus.area_mm2, "score": score_of(focus.weight)},
         )
     return ('{"type":"FeatureCollection","features":[\n' + ",\n".join(features) + "\n]}\n").encode()
 
 
-def cytomine_csv(result: SlideResult) -> bytes:
+def cytomine_csv(result: SlideResult, foci: Sequence[Focus], positive: str | None) -> bytes:
     """The foci as WKT in Cytomine's frame, whose y runs up from the bottom of the whole canvas."""
-    slide, rows = result.plan.slide, []
-    for number, focus in enumerate(result.call.foci if result.call else [], 1):
-        flipped = shapely.transform(focus.outline, lambda points: points * (1, -1) + (0, slide.canvas.height))
-        microns, millimetres = flipped.area * slide.mpp**2, flipped.length * slide.mpp / 1000
-        rows.append(
-            [
-                number,
-                slide.path.name,
-                "",
-                result.positive,
-                "wsi-npc",
-                round(microns),
-                round(millimetres, 3),
-                flipped.wkt,
-            ]
-        )
+    facts, rows = result.facts, []
+    for number, focus in enumerate(foci, 1):
+        flipped = shapely.transform(focus.outline, lambda points: points * (1, -1) + (0, facts.canvas.height))
+        microns, millimetres = round(flipped.area * facts.mpp**2), round(flipped.length * facts.mpp / 1000, 3)
+        rows.append([number, facts.file_name, "", positive, "wsi-npc", microns, millimetres, flipped.wkt])
     return csv_text(("ID", "Image", "Project", "Term", "User", "Area", "Perimeter", "WKT"), rows, ";").encode()
 
 
 def heatmap_tiff(result: SlideResult) -> bytes:
     """A channel per class and a pixel per cell, over the slide's bounds; zero where there is no tissue."""
-    heatmap, grid, mpp = result.heatmap, result.plan.grid, result.plan.slide.mpp
-    classes, (height, width) = result.card.classes, heatmap.covered.shape
+    heatmap, grid, mpp = result.heatmap, result.facts.grid, result.facts.mpp
+    classes, (height, width) = result.facts.classes, heatmap.covered.shape
     left, top = (heatmap.x - grid.x) // grid.stride, (heatmap.y - grid.y) // grid.stride
     shape = max(grid.rows, top + height), max(grid.columns, left + width)
     margins = (top, shape[0] - top - height), (left, shape[1] - left - width)

@@ -1,98 +1,137 @@
-"""summary.json."""
+"""A slide's summary, from its result and its call."""
 
-from dataclasses import asdict
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
+from wsi_npc.batch.slide_source import SlideInputs
 from wsi_npc.cohort.manifest import SlideRecord
 from wsi_npc.cohort.provenance import Role
-from wsi_npc.geometry import Integers
+from wsi_npc.colours import class_colours, css_colour
+from wsi_npc.inference.assessment import unassessed_mm2
+from wsi_npc.inference.call import Call
 from wsi_npc.inference.foci import Focus
-from wsi_npc.inference.slide_result import SlideResult, threshold_for
-from wsi_npc.models.card import SYNTHETIC_NOTICE
-from wsi_npc.reports.style import class_colours, css_colour
+from wsi_npc.inference.limits import score_of
+from wsi_npc.inference.slide_result import SlideResult
+from wsi_npc.results.method import Method
+from wsi_npc.results.schema import (
+    Bounds,
+    ClassSummary,
+    Excluded,
+    FocusSummary,
+    LimitsSummary,
+    ModelSummary,
+    Summary,
+)
+from wsi_npc.schema import Stamp
 
-FORMAT_VERSION = 1
+_NO_CALL = "No call: the model has no NPC class, and no --positive class was named."
 _SEEN_NOTICES = {
     "training": "The model was trained on this slide or patient, so this result is no test of it.",
     "validation": "The model was validated on this slide or patient, so this result is no test of it.",
 }
 
 
-def dropped_patches(result: SlideResult) -> dict[str, Integers]:
-    return {"unread": result.stream.unread, "blurred": result.stream.blurred, "ink": result.plan.inked}
+def summarise(
+    result: SlideResult,
+    call: Call | None,
+    method: Method,
+    record: SlideRecord,
+    seen: Role | None,
+    path: Path,
+    inputs: SlideInputs,
+) -> Summary:
+    facts, card, heatmap = result.facts, method.card, result.heatmap
+    classes = _classes(result, method.positive)
+    tissue_mm2 = sum(figures.area_mm2 for figures in classes.values())
+    limits = _limits(call) if call else None
+    unfitted = limits.note if limits and not limits.fitted else None
+    notices = [*card.notices, unfitted, seen and _SEEN_NOTICES[seen], facts.omitted, facts.problem]
+    bounds = facts.canvas.bounds
+    left, top = max(bounds.x, 0), max(bounds.y, 0)
+    right, bottom = min(bounds.x + bounds.width, facts.canvas.width), min(bounds.y + bounds.height, facts.canvas.height)
+    return Summary(
+        slide_id=record.slide_id,
+        patient_id=record.patient_id,
+        site=record.site,
+        diagnosis=record.label,
+        seen_by_model=seen,
+        call=call.name if call else None,
+        status=call.status if call else None,
+        reason=call.reason if call else _NO_CALL,
+        score=round(call.score, 6) if call else None,
+        positive=method.positive,
+        threshold=call.point.threshold if call else None,
+        limits=limits,
+        smallest_focus_mm2=call.smallest_focus_mm2 if call else None,
+        foci=[_focus(focus) for focus in call.foci] if call else [],
+        patches=len(result.coords),
+        tissue_mm2=tissue_mm2,
+        classes=classes,
+        unfamiliar_share=float(heatmap.tissue[heatmap.unfamiliar].sum()) * result.cell_mm2 / max(tissue_mm2, 1e-9),
+        not_assessed_mm2={reason: round(area, 4) for reason, area in unassessed_mm2(result).items()},
+        excluded=Excluded(
+            unread=len(result.gaps["unread"].coords),
+            blurred=len(result.gaps["blurred"].coords),
+            ink=facts.inked_patches,
+        ),
+        unread_coords=result.gaps["unread"].coords.tolist(),
+        problem=facts.problem,
+        notices=[notice for notice in notices if notice],
+        model=ModelSummary(
+            name=card.name,
+            identity=card.identity,
+            scale=str(method.scale),
+            synthetic=card.synthetic,
+            thresholds=card.calibration.thresholds,
+        ),
+        precision=facts.precision,
+        reader=facts.reader,
+        path=str(path),
+        source_mpp=facts.mpp,
+        bounds=Bounds(x=left, y=top, width=right - left, height=bottom - top),
+        grid=facts.grid,
+        settings=method.maker.settings,
+        rule=method.maker.rule,
+        study=method.study,
+        inputs=inputs,
+        made=Stamp.today(),
+    )
 
 
-def summarise(result: SlideResult, record: SlideRecord, seen: Role | None) -> dict[str, Any]:
-    plan, card, call, heatmap = result.plan, result.card, result.call, result.heatmap
-    cells = np.bincount(result.cell_labels[heatmap.covered], minlength=len(card.classes)).tolist()
-    patches = np.bincount(result.labels, minlength=len(card.classes)).tolist()
-    colours = class_colours(card.classes, result.positive)
-    notices = [SYNTHETIC_NOTICE if card.synthetic else None, _SEEN_NOTICES[seen] if seen else None, problem(result)]
+def _classes(result: SlideResult, positive: str | None) -> dict[str, ClassSummary]:
+    """Areas count tissue, not the glass in its patches."""
+    names, heatmap = result.facts.classes, result.heatmap
+    cells = np.bincount(result.cell_labels[heatmap.covered], heatmap.tissue[heatmap.covered], len(names))
+    patches = np.bincount(result.labels, minlength=len(names))
+    colours = class_colours(names, positive)
     return {
-        "format_version": FORMAT_VERSION,
-        "slide_id": record.slide_id,
-        "patient_id": record.patient_id,
-        "site": record.site,
-        "diagnosis": record.label,
-        "call": call and (result.positive if call.status == "positive" else call.status),
-        "status": call and call.status,
-        "reason": call.reason if call else "No call: the model has no NPC class, and no --positive class was named.",
-        "score": call and round(call.score, 6),
-        "positive": result.positive,
-        "threshold": call and threshold_for(card, result.positive),
-        "smallest_focus_mm2": call and call.smallest_focus_mm2,
-        "foci": [_focus(focus, result) for focus in call.foci] if call else [],
-        "patches": len(result.coords),
-        "tissue_mm2": sum(cells) * result.cell_mm2,
-        "classes": {
-            name: {
-                "patches": n,
-                "area_mm2": area * result.cell_mm2,
-                "share": area / max(1, sum(cells)),
-                "colour": css_colour(colour),
-            }
-            for name, n, area, colour in zip(card.classes, patches, cells, colours, strict=True)
-        },
-        "unfamiliar_share": int(heatmap.unfamiliar.sum()) / max(1, sum(cells)),
-        "excluded": {reason: len(places) for reason, places in dropped_patches(result).items()},
-        "unread_coords": result.stream.unread.tolist(),
-        "problem": problem(result),
-        "seen_by_model": seen,
-        "notices": [notice for notice in notices if notice],
-        "model": {
-            "name": card.name,
-            "identity": card.identity,
-            "scale": str(plan.scale),
-            "synthetic": card.synthetic,
-            "thresholds": card.calibration.thresholds,
-        },
-        "precision": result.precision,
-        "reader": plan.slide.reader,
-        "path": str(plan.slide.path),
-        "source_mpp": plan.slide.mpp,
-        "bounds": plan.slide.canvas.bounds._asdict(),
-        "grid": asdict(plan.grid),
+        name: ClassSummary(
+            patches=int(patches[label]),
+            area_mm2=float(cells[label]) * result.cell_mm2,
+            share=float(cells[label] / max(cells.sum(), 1e-9)),
+            colour=css_colour(colours[label]),
+        )
+        for label, name in enumerate(names)
     }
 
 
-def problem(result: SlideResult) -> str | None:
-    """Why a slide that has outputs still counts as failed."""
-    if len(result.stream.unread):
-        return result.stream.damage_report()
-    return None if len(result.plan.coords) else result.plan.why_empty()
+def _limits(call: Call) -> LimitsSummary:
+    fitted = call.point.limits is not None
+    return LimitsSummary(
+        lower=round(call.lower, 6), upper=round(call.upper, 6), fitted=fitted, note=call.point.description()
+    )
 
 
-def _focus(focus: Focus, result: SlideResult) -> dict[str, Any]:
+def _focus(focus: Focus) -> FocusSummary:
     left, top, right, bottom = map(int, focus.outline.bounds)
-    return {
-        "area_mm2": focus.cells * result.cell_mm2,
-        "x": left,
-        "y": top,
-        "width": right - left,
-        "height": bottom - top,
-        "peak": list(focus.peak),
-        "score": round(focus.score, 6),
-        "needs_review": focus.needs_review,
-    }
+    return FocusSummary(
+        x=left,
+        y=top,
+        width=right - left,
+        height=bottom - top,
+        area_mm2=focus.area_mm2,
+        peak=focus.peak,
+        score=round(score_of(focus.weight), 6),
+        needs_review=focus.needs_review,
+    )

@@ -10,7 +10,7 @@ from pathlib import Path
 from wsi_npc.geometry import Pixels
 from wsi_npc.machine import resolve_device
 from wsi_npc.models.card import read_card
-from wsi_npc.models.familiarity import Familiarity
+from wsi_npc.models.familiarity import USUAL_BLUR_LIMIT, Familiarity
 from wsi_npc.models.model_files import FAMILIARITY, ONNX, RANGES
 from wsi_npc.runtimes.runtime import EXACT, Backend, Numerics, evenly_spaced
 from wsi_npc.runtimes.scorer import Scorer
@@ -31,6 +31,7 @@ class Predictor:
         self.familiarity: Familiarity | None = None
         if FAMILIARITY in self.card.file_digests:
             self.familiarity = Familiarity.from_bytes((self.folder / FAMILIARITY).read_bytes())
+        self.blur_limit = float(self.familiarity.blur_limit[0]) if self.familiarity else USUAL_BLUR_LIMIT
         self.backend = self._backend()
         self._exact = self.backend.runtime(EXACT)
         self._reductions = self.backend.reductions(precision)

@@ -103,7 +103,10 @@ def _shard_path(folder: Path, shard: int) -> Path:
 
 
 def write_patches(folder: Path, chunks: Iterable[Chunk], size: int, compression: Compression) -> int:
-    """Stream the output of `encode_patch` into shards, and return the number of bytes written."""
+    """Stream the output of `encode_patch` into shards, and return the number of bytes written.
+
+    Shards alone are not flushed: that would double the time, and their sizes and checksums show any loss.
+    """
     folder.mkdir()
     remaining = iter(chunks)
     count = total_bytes = 0

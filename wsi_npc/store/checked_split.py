@@ -24,7 +24,9 @@ class CheckedSplit:
     def read(cls, store: Store, path: StrPath, fold: int | None, usual_fold: int | None = None) -> "CheckedSplit":
         whole = read_split(Path(path))
         selected = whole.select(usual_fold if fold is None and whole.folds else fold)
-        return cls(store, check_split(selected, [slide.record for slide in store.slides.values()]))
+        records = [slide.record for slide in store.slides.values()]
+        fingerprints = {name: slide.metadata.fingerprint for name, slide in store.slides.items()}
+        return cls(store, check_split(selected, records, fingerprints=fingerprints))
 
     def members(self, subset: str) -> Members:
         return self.split.members(subset)
@@ -35,21 +37,15 @@ class CheckedSplit:
 
     def digest(self) -> str:
         """Identifies the patches that a model learns from."""
-        return digest(
-            [
-                (
-                    subset,
-                    name,
-                    self.store.slides[name].attributes["fingerprint"],
-                    None if chosen is None else chosen.tolist(),
-                )
-                for subset in ("train", "val")
-                for name, chosen in sorted(self.members(subset).items())
-            ]
-        )
+        parts = []
+        for subset in ("train", "val"):
+            for name, chosen in sorted(self.members(subset).items()):
+                fingerprint = self.store.slides[name].metadata.fingerprint
+                parts.append((subset, name, fingerprint, None if chosen is None else chosen.tolist()))
+        return digest(parts)
 
 
 def specimen_of(store: Store, slide_id: str, patient_id: str | None = None) -> Specimen:
     slide = store.slides[slide_id]
     record = replace(slide.record, patient_id=patient_id or slide.record.patient_id)
-    return Specimen(record, slide.attributes["fingerprint"], store.slides_known)
+    return Specimen(record, slide.metadata.fingerprint, store.slides_known)

@@ -14,6 +14,7 @@ from wsi_npc.cohort.names import id_key
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Pixels
 from wsi_npc.settings import PATCH_SIZE_RANGE, SUBSET_NAMES
+from wsi_npc.slides.naming import naming_problem
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,8 @@ def group_by_slide(files: list[PatchFile], pattern: str | None) -> dict[str, lis
             match = compiled.search(file.path.name)
             if not match or not (name := (match[1] or "").strip()):
                 raise InputError(f"--slide-id finds no ID in {file.path.name}. Change it to match every file name.")
+        if problem := naming_problem(name):
+            raise InputError(f"{problem} Change --slide-id.")
         groups.setdefault(spellings.setdefault(id_key(name), name), []).append(file)
     return groups
 

@@ -17,9 +17,16 @@ class PatchSet:
     """`patch_set[i]` is (pixels, label), so this also serves as a PyTorch dataset.
 
     `members` maps slide IDs to patch numbers, or to None for a whole slide; by default it is the whole store.
+    With `unlabelled`, patches without a label are there too, as −1.
     """
 
-    def __init__(self, store: Store, members: Members | None = None, classes: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        members: Members | None = None,
+        classes: Sequence[str] | None = None,
+        unlabelled: bool = False,
+    ) -> None:
         self.classes = list(store.classes if classes is None else classes)
         self.size = store.scale.patch_size
         self.slides: list[StoredSlide] = []
@@ -30,7 +37,7 @@ class PatchSet:
             numbers = np.arange(len(slide)) if chosen is None else np.unique(chosen)
             if len(numbers) and numbers[-1] >= len(slide):
                 raise InputError(f"The split names patch {numbers[-1]} of {name}, which has {len(slide)}. Split again.")
-            numbers = numbers[labels[numbers] >= 0]
+            numbers = numbers if unlabelled else numbers[labels[numbers] >= 0]
             if len(numbers):
                 columns.append(np.stack([np.full_like(numbers, len(self.slides)), numbers, labels[numbers]]))
                 self.slides.append(slide)

@@ -1,30 +1,32 @@
 """`wsi-npc run`: models × splits × seeds × folds, then one table."""
 
-import json
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from wsi_npc.api.evaluating import METRICS, PREDICTIONS, evaluate, write_evaluation
 from wsi_npc.api.splitting import split
-from wsi_npc.api.training import train
-from wsi_npc.batch.runner import BatchReport, run_jobs
-from wsi_npc.cohort.names import listing
+from wsi_npc.api.tiling import tile
+from wsi_npc.batch.runner import BatchReport, default_gpu_workers
+from wsi_npc.batch.slide_source import optional_manifest, slide_sources
+from wsi_npc.batch.spreading import run_jobs
+from wsi_npc.cohort.names import id_key, listing
 from wsi_npc.cohort.splits import read_split
 from wsi_npc.errors import InputError
-from wsi_npc.evaluation.scored import ScoredPatches
-from wsi_npc.files import digest, write_atomically
-from wsi_npc.machine import gpu_count
-from wsi_npc.models.card import read_card
-from wsi_npc.reports.study_table import Row, summary_row, write_study
-from wsi_npc.settings import Compute, StrPath
+from wsi_npc.reports.result_pages import RESULT_PAGES
+from wsi_npc.reports.study_table import Row, check_study_output, summary_rows, write_study
+from wsi_npc.results.folder import Results
+from wsi_npc.results.method import Method
+from wsi_npc.results.running import Run
+from wsi_npc.settings import Compute, Scoring, Selection, StrPath
 from wsi_npc.store.store import Store
+from wsi_npc.studies.pooling import finished_series
+from wsi_npc.studies.runs import StudyRun, train_and_test
 from wsi_npc.studies.study_file import Study, read_study
-from wsi_npc.training.recipe import Recipe, find_yaml
+from wsi_npc.training.recipe import find_yaml
 
 log = logging.getLogger(__name__)
 
@@ -32,27 +34,6 @@ log = logging.getLogger(__name__)
 @dataclass
 class StudyReport(BatchReport):
     rows: list[Row] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Run:
-    root: Path
-    by: str
-    model: str
-    seed: int
-    fold: int | None
-
-    @property
-    def name(self) -> str:
-        return f"{self.by}/{self.model}/seed-{self.seed}" + ("" if self.fold is None else f"/fold-{self.fold}")
-
-    @property
-    def folder(self) -> Path:
-        return self.root / self.name
-
-    @property
-    def splits(self) -> Path:
-        return self.root / self.by / "splits.csv"
 
 
 def run_study(
@@ -67,6 +48,10 @@ def run_study(
     only: Collection[str] = (),
     seeds: Sequence[int] = (),
     changes: Mapping[str, Any] | None = None,
+    positive: str | None = None,
+    positive_diagnoses: Collection[str] = (),
+    scoring: Scoring = Scoring(),
+    columns: Mapping[str, str] | None = None,
     device: str = "auto",
     compute: Compute = Compute(),
     overwrite: bool = False,
@@ -74,39 +59,63 @@ def run_study(
     """Run a study file or a shipped study, skipping finished runs. `changes` applies to every recipe."""
     path = find_yaml(study, "pipelines", "study")
     inputs = {"store": store, "slides": slides, "manifest": manifest, "annotations": annotations, "seeds": seeds}
-    plan = read_study(path, inputs, by)
+    meanings = {
+        "positive": positive,
+        "positive_diagnoses": list(positive_diagnoses),
+        "negative_diagnoses": list(scoring.negative_diagnoses),
+        "ignored_diagnoses": list(scoring.ignored_diagnoses),
+    }
+    plan = read_study(path, inputs | meanings | {"columns": columns}, by)
     root, recipes = Path(out or Path("studies", path.stem)).resolve(), plan.recipes(path.parent, changes or {})
     if unknown := set(only) - set(recipes):
         raise InputError(f"--only {listing(unknown)} is none of the study's models: {listing(recipes, 40)}.")
+    check_study_output(root)
     report = StudyReport()
     if plan.slides:
-        from wsi_npc.api.tiling import tile
-
-        report.failed |= tile(
-            plan.slides, plan.store, manifest=plan.manifest, annotations=plan.annotations, compute=compute
-        ).failed
+        tiled = tile(
+            plan.slides,
+            plan.store,
+            manifest=plan.manifest,
+            columns=plan.columns,
+            annotations=plan.annotations,
+            compute=compute,
+        )
+        report.failed |= tiled.failed
+    missing = _missing_slides(plan, report.failed)
     runs = [
-        Run(root, by, model, seed, fold)
+        StudyRun(root, by, model, seed, fold)
         for by, folds in _make_splits(plan, root, overwrite).items()
         for model, seed, fold in product([name for name in recipes if not only or name in only], plan.seeds, folds)
     ]
     jobs = {
-        run.name: partial(_train_and_test, run, plan.store.resolve(), recipes[run.model], device, overwrite)
+        run.name: partial(train_and_test, run, plan, plan.store.resolve(), recipes[run.model], device, overwrite)
         for run in runs
     }
-    run_jobs(jobs, compute, report.add, default_workers=max(1, gpu_count()), watched=False, alone=len(jobs) == 1)
-    report.rows, notices = _summarise(runs, report.failed, Store(plan.store))
-    if report.rows:
-        write_study(root, path.stem, report.rows, notices)
+    workers = max(1, default_gpu_workers(device))
+    run_jobs(jobs, compute, report.add, default_workers=workers, device=device, watched=False)
+    for run in runs:
+        if plan.slides and run.series == runs[0].series and run.name not in report.failed:
+            report.failed |= _classify_test_slides(run, plan, plan.slides, device, compute, overwrite).failed
+    series = finished_series(runs, report.failed, missing, Store(plan.store), root / "results" if plan.slides else None)
+    if series:
+        report.rows = summary_rows(series)
+        write_study(root, path.stem, series, report.rows)
         log.info("Wrote %s.", root / "report.html")
-    for notice in notices:
+    for notice in dict.fromkeys(notice for one in series for notice in one.evaluation.notices):
         log.warning(notice)
-    if plan.slides and report.rows:
-        first = [run for run in runs if (run.by, run.model, run.seed) == (runs[0].by, runs[0].model, runs[0].seed)]
-        for run in first:
-            if run.name not in report.failed:
-                report.failed |= _classify_test_slides(run, plan, plan.slides, device, compute, overwrite).failed
     return report
+
+
+def _missing_slides(study: Study, failed: Mapping[str, str]) -> dict[str, str]:
+    """Why each slide that should be in the store is not."""
+    stored = set(map(id_key, Store(study.store).slide_ids()))
+    manifest = optional_manifest(study.manifest, study.columns)
+    listed = (
+        {record.slide_id: "it is in the manifest, but not in the store" for record in manifest.records}
+        if manifest
+        else {}
+    )
+    return {name: reason for name, reason in (listed | dict(failed)).items() if id_key(name) not in stored}
 
 
 def _make_splits(study: Study, root: Path, overwrite: bool) -> dict[str, Sequence[int | None]]:
@@ -118,7 +127,9 @@ def _make_splits(study: Study, root: Path, overwrite: bool) -> dict[str, Sequenc
         path = root / by / "splits.csv"
         try:
             options = plan.model_dump(include={"fractions", "folds", "seed"})
-            split(study.store, path, manifest=study.manifest, by=by, overwrite=overwrite, **options)
+            split(
+                study.store, path, manifest=study.manifest, columns=study.columns, by=by, overwrite=overwrite, **options
+            )
         except InputError as error:
             if not plan.optional or path.exists():
                 raise
@@ -128,53 +139,13 @@ def _make_splits(study: Study, root: Path, overwrite: bool) -> dict[str, Sequenc
     return folds
 
 
-def _train_and_test(run: Run, store: Path, recipe: Recipe, device: str, overwrite: bool) -> None:
-    log.info("Run %s", run.name)
-    model, evaluation = run.folder / "model", run.folder / "evaluation"
-    options: dict[str, Any] = {"splits": run.splits, "fold": run.fold, "device": device}
-    cache = run.root / ".features"
-    card = train(store, model, recipe=recipe, seed=run.seed, feature_cache=cache, overwrite=overwrite, **options)
-    marker = evaluation / ".inputs"
-    inputs = digest(
-        card.identity, run.splits.read_bytes(), [slide.attributes for slide in Store(store).slides.values()]
-    )
-    if not ((evaluation / METRICS).exists() and marker.exists() and marker.read_text() == inputs):
-        evaluate(store, evaluation, model=model, **options)
-        write_atomically(marker, inputs)
-
-
-def _summarise(runs: list[Run], failed: Collection[str], store: Store) -> tuple[list[Row], list[str]]:
-    rows: list[Row] = []
-    notices: list[str] = []
-    for (by, model), group in groupby(runs, lambda run: (run.by, run.model)):
-        per_seed, cards = [], []
-        for _, folds in groupby(group, lambda run: run.seed):
-            parts = list(folds)
-            if any(run.name in failed for run in parts):
-                continue
-            cards = [read_card(run.folder / "model") for run in parts]
-            if parts[0].fold is None:
-                per_seed.append(json.loads((parts[0].folder / "evaluation" / METRICS).read_bytes()))
-            else:
-                pooled = ScoredPatches.join(
-                    [ScoredPatches.read(run.folder / "evaluation" / PREDICTIONS) for run in parts]
-                )
-                per_seed.append(
-                    write_evaluation(pooled, store, cards, parts[0].folder.parent / "pooled", "test", by == "patch")
-                )
-        if per_seed:
-            rows.append(summary_row(model, by, per_seed, cards))
-            notices += per_seed[0]["notices"]
-    return rows, list(dict.fromkeys(notices))
-
-
 def _classify_test_slides(
-    run: Run, study: Study, slides: Path, device: str, compute: Compute, overwrite: bool
+    run: StudyRun, study: Study, slides: Path, device: str, compute: Compute, overwrite: bool
 ) -> BatchReport:
-    from wsi_npc.api.classifying import classify
-    from wsi_npc.slides.discovery import find_slides
-
     tested = read_split(run.splits).select(run.fold).members("test")
-    paths = [file.path for file in find_slides([slides]) if file.slide_id in tested]
-    options: dict[str, Any] = {"manifest": study.manifest, "device": device, "compute": compute, "overwrite": overwrite}
-    return classify(paths, run.root / "results", model=run.folder / "model", **options)
+    manifest = optional_manifest(study.manifest, study.columns)
+    sources = [source for source in slide_sources(slides, manifest, None, False) if source.slide_id in tested]
+    method = replace(Method.of(run.model_folder, None, None, None, Selection(), "auto", device), study=run.series)
+    listed = (study.manifest, manifest) if study.manifest and manifest else None
+    classifying = Run(Results(run.root / "results"), method, RESULT_PAGES, listed, Store(study.store).remembered())
+    return classifying.classify(sources, compute, overwrite)

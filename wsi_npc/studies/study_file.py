@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 
 from wsi_npc.errors import InputError
 from wsi_npc.schema import Strict, explain_invalid
-from wsi_npc.settings import STORE, SplitBy
+from wsi_npc.settings import STORE, Scoring, SplitBy
 from wsi_npc.training.recipe import AnyCase, Recipe, load_recipe, read_yaml
 
 
@@ -34,10 +34,19 @@ class Study(Strict):
     store: Path = STORE
     slides: Path | None = None
     manifest: Path | None = None
+    columns: dict[str, str] | None = None
     annotations: Path | None = None
     splits: list[SplitPlan] = Field(default=[SplitPlan()], min_length=1)
     seeds: list[Annotated[int, Field(ge=0)]] = Field(default=[42], min_length=1)
     models: dict[str, ModelPlan] = Field(min_length=1)
+    positive: str | None = None
+    positive_diagnoses: list[str] = Field(default_factory=list)
+    negative_diagnoses: list[str] = Field(default_factory=list)
+    ignored_diagnoses: list[str] = Field(default_factory=list)
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(self.negative_diagnoses, self.ignored_diagnoses)
 
     def recipes(self, beside: Path, changes: Mapping[str, Any]) -> dict[str, Recipe]:
         """Every model by the name of its folder."""

@@ -19,6 +19,7 @@ from wsi_npc.models.decision import probabilities_of
 from wsi_npc.models.encoders.loading import load_encoder
 from wsi_npc.models.familiarity import Familiarity, hues_of
 from wsi_npc.store.patch_set import PatchSet
+from wsi_npc.tiling.quality import blur_score
 from wsi_npc.training.feasibility import feasible_recipe
 from wsi_npc.training.loop import Curve, Trainer
 from wsi_npc.training.recipe import Recipe
@@ -73,8 +74,9 @@ def train_model(
     _, features = trainer.outputs(train, rows, keep_features=True)
     if recipe.refit_head:
         refit_head(model.head, features, train.labels[rows])
-    hues = np.concatenate([hues_of(train.read([row])) for row in rows])
-    familiarity = Familiarity.fit(features, train.labels[rows], hues)
+    looks = [(hues_of(patch), blur_score(patch[0])) for patch in (train.read([row]) for row in rows)]
+    hues, blur = np.concatenate([hue for hue, _ in looks]), np.array([score for _, score in looks], np.float32)
+    familiarity = Familiarity.fit(features, train.labels[rows], hues, blur)
     calibration = _calibrate(trainer)
     int8_sample = None
     if all(backbone.runs_well_in_int8 for backbone in encoder):

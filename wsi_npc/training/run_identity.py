@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wsi_npc.cohort.provenance import Specimen
-from wsi_npc.files import content_digest, digest
+from wsi_npc.files import content_digest, digest, file_digest
 from wsi_npc.models.card import ModelCard
 from wsi_npc.models.encoders.catalogue import folder_digests, local_folder
-from wsi_npc.models.model_files import file_digest
 from wsi_npc.store.checked_split import CheckedSplit
+from wsi_npc.store.schema import version_1_settings
 from wsi_npc.training.recipe import TUNED_FOR_MUON, Recipe
 
 
@@ -42,7 +42,7 @@ def run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> str:
             "patches": chosen.digest(),
             "patients": [[specimen.record.patient_id, specimen.record.site] for specimen in specimens],
             "labels": _labels(chosen, specimens),
-            "settings": chosen.store.settings,
+            "settings": chosen.store.settings.model_dump(exclude_defaults=True),
             "recipe": plan,
             "seed": seed,
         }
@@ -60,7 +60,7 @@ def _specimens(chosen: CheckedSplit) -> list[Specimen]:
 
 def _labels(chosen: CheckedSplit, specimens: list[Specimen]) -> list[SlideLabels]:
     slides = [chosen.store.slides[specimen.record.slide_id] for specimen in specimens]
-    return [SlideLabels(s.classes, s.attributes["labels_digest"], s.attributes["source_mpp"]) for s in slides]
+    return [SlideLabels(s.classes, s.metadata.labels_digest, s.metadata.source_mpp) for s in slides]
 
 
 def _version_1_run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> str:
@@ -75,5 +75,10 @@ def _version_1_run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> st
     listed = f"[{', '.join(map(as_repr, specimens))}]".encode()
     labels = [tuple(slide) for slide in _labels(chosen, specimens)]
     return digest(
-        chosen.digest(), listed, labels, chosen.store.settings, recipe.model_dump(exclude_defaults=True), seed
+        chosen.digest(),
+        listed,
+        labels,
+        version_1_settings(chosen.store.settings),
+        recipe.model_dump(exclude_defaults=True),
+        seed,
     )

@@ -9,12 +9,13 @@ import numpy as np
 from flask import Flask, Response, abort, request, send_from_directory
 from xstatic.pkg import leaflet
 
-from wsi_npc.errors import SlideError
-from wsi_npc.models.card import Calibration
-from wsi_npc.models.decision import labels_of
+from wsi_npc.errors import InputError, SlideError
+from wsi_npc.inference.slide_result import SlideResult
+from wsi_npc.reports.result_pages import worklist_page
 from wsi_npc.reports.style import jpeg, render
-from wsi_npc.results.exports import read_heatmap
-from wsi_npc.results.worklist import Entry, Results, cohort_figures
+from wsi_npc.results.folder import Results
+from wsi_npc.results.schema import Summary
+from wsi_npc.results.worklist import Worklist
 from wsi_npc.slides.discovery import find_slides
 from wsi_npc.slides.identity import fingerprint
 from wsi_npc.slides.naming import naming_problem
@@ -39,10 +40,10 @@ def _open_slide(path: str, mpp: float, expected: str) -> Slide:
     return Slide(Path(path), mpp)
 
 
-def _slide_of(summary: Entry) -> Slide:
-    if not Path(summary["path"]).exists():
+def _slide_of(summary: Summary) -> Slide:
+    if not Path(summary.path).exists():
         _open_slide.cache_clear()
-    return _open_slide(summary["path"], summary["source_mpp"], summary["inputs"]["fingerprint"])
+    return _open_slide(summary.path, summary.source_mpp, summary.inputs.fingerprint)
 
 
 def create_app(folder: Path, token: str) -> Flask:
@@ -51,9 +52,13 @@ def create_app(folder: Path, token: str) -> Flask:
     app = Flask(__name__, static_url_path="/.static")
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
 
-    def summary_of(slide_id: str) -> Entry:
+    def summary_of(slide_id: str) -> Summary:
         summary = None if naming_problem(slide_id) else results.summary(slide_id)
         return summary or abort(404)
+
+    @app.errorhandler(InputError)
+    def explain(error: InputError) -> Response:
+        return Response(str(error), 409, mimetype="text/plain")
 
     @app.before_request
     def require_token() -> None:
@@ -67,8 +72,7 @@ def create_app(folder: Path, token: str) -> Flask:
 
     @app.get("/")
     def worklist() -> str:
-        entries = results.entries()
-        return results.page(entries, cohort_figures(entries), token)
+        return worklist_page(Worklist(results), token)
 
     @app.get("/.leaflet/<name>")
     def leaflet_file(name: str) -> Response:
@@ -86,25 +90,19 @@ def create_app(folder: Path, token: str) -> Flask:
             _slide_of(summary)
         except (SlideError, OSError) as error:
             unavailable = f"The slide file has moved or cannot be opened ({error}), so this is its saved overlay."
-        order = [
-            entry["slide_id"]
-            for entry in results.entries()
-            if entry["status"] != "failed" or entry["slide_id"] == slide_id
-        ]
+        order = [row.case.slide_id for row in Worklist(results).rows if row.summary]
         padded = [None, *order, None]
-        place = padded.index(summary["slide_id"]) if summary["slide_id"] in order else abort(404)
+        place = padded.index(summary.slide_id) if summary.slide_id in order else abort(404)
         neighbours = {"previous": padded[place - 1], "next": padded[place + 1]}
-        data = _map_data(results.folder / slide_id, summary)
+        data = _map_data(results.result(summary), summary)
         return render("viewer.html", slide=summary, token=token, unavailable=unavailable, data=data, **neighbours)
 
     @app.get("/<slide_id>/cells")
     def cells(slide_id: str) -> Response:
-        summary = summary_of(slide_id)
-        heatmap = read_heatmap(results.folder / slide_id, summary)
-        labels = (
-            labels_of(heatmap.probabilities, Calibration(thresholds=summary["model"]["thresholds"])) + 1
-        ) * heatmap.covered
-        layers = np.dstack([labels, heatmap.unfamiliar, np.rint(255 * heatmap.probabilities)])
+        result = results.result(summary_of(slide_id))
+        heatmap = result.heatmap
+        untrusted = heatmap.covered & ~heatmap.trusted
+        layers = np.dstack([result.cell_labels + 1, untrusted, np.rint(255 * heatmap.probabilities)])
         return Response(layers.astype(np.uint8).tobytes(), mimetype="application/octet-stream")
 
     @app.get(f"/<slide_id>/tiles/<int(max={FULL_ZOOM}):zoom>/<int:column>/<int:row>.jpg")
@@ -117,16 +115,16 @@ def create_app(folder: Path, token: str) -> Flask:
     return app
 
 
-def _map_data(folder: Path, summary: Entry) -> dict[str, Any]:
-    heatmap = read_heatmap(folder, summary)
+def _map_data(result: SlideResult, summary: Summary) -> dict[str, Any]:
+    heatmap = result.heatmap
     return {
         "fullZoom": FULL_ZOOM,
         "tileSize": TILE_SIZE,
-        "mpp": summary["source_mpp"],
-        "bounds": summary["bounds"],
-        "foci": summary["foci"],
-        "colours": [figures["colour"] for figures in summary["classes"].values()],
+        "mpp": summary.source_mpp,
+        "bounds": summary.bounds.model_dump(),
+        "foci": [focus.model_dump() for focus in summary.foci],
+        "colours": [figures.colour for figures in summary.classes.values()],
         "heatmap": heatmap.box._asdict(),
         "cell": heatmap.cell,
-        "extent": summary["grid"]["extent"],
+        "extent": summary.grid.extent,
     }

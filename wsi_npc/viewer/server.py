@@ -10,7 +10,8 @@ from waitress import create_server
 
 from wsi_npc.errors import InputError
 from wsi_npc.machine import core_count
-from wsi_npc.results.worklist import Results
+from wsi_npc.results.folder import Results
+from wsi_npc.results.worklist import Worklist
 from wsi_npc.settings import RESULTS, StrPath, require_range
 from wsi_npc.viewer.app import create_app
 
@@ -49,6 +50,6 @@ class Viewer:
 def view(results: StrPath = RESULTS, *, port: int = 0) -> Viewer:
     """Serve a results folder. Port 0 takes any free one."""
     require_range("--port", port, 0, 65_535)
-    if not Results(Path(results)).entries():
+    if not Worklist(Results(Path(results))).rows:
         raise InputError(f"There are no results in {results}. Run `wsi-npc classify`, or name its --out folder.")
     return Viewer(Path(results), port)

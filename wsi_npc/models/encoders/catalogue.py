@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
+from wsi_npc.files import file_digest
 from wsi_npc.models.architecture import BackboneSpec, Family, Normalisation
-from wsi_npc.models.model_files import file_digest
 
 HUB_PREFIX, LOCAL_PREFIX = "hf-hub:", "local-dir:"
 IMAGENET = Normalisation(mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])

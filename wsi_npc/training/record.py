@@ -1,0 +1,62 @@
+"""training.json: what a model learnt from and how it did on validation patches, for its readable card."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from wsi_npc.cohort.names import patient_key
+from wsi_npc.evaluation.metrics import confusion_matrix, confusion_metrics
+from wsi_npc.inference.scanning import score_rows
+from wsi_npc.models.decision import labels_of
+from wsi_npc.models.model_folder import TRAINING_RECORD
+from wsi_npc.runtimes.predictor import Predictor
+from wsi_npc.schema import Strict
+from wsi_npc.store.patch_set import PatchSet
+from wsi_npc.training.sampling import spread_sample
+
+_VALIDATION_PATCHES = 512
+
+
+class Counts(Strict):
+    slides: int
+    patients: int
+    slides_by_site: dict[str, int]
+    patches_by_class: dict[str, int]
+
+    @classmethod
+    def of(cls, patches: PatchSet) -> "Counts":
+        records = [slide.record for slide in patches.slides]
+        per_class = np.bincount(patches.labels, minlength=len(patches.classes)).tolist()
+        return cls(
+            slides=len(records),
+            patients=len({patient_key(record.patient_id) for record in records if record.patient_id}),
+            slides_by_site=dict(sorted(Counter(record.site for record in records if record.site).items())),
+            patches_by_class=dict(zip(patches.classes, per_class, strict=True)),
+        )
+
+
+class TrainingRecord(Strict):
+    """`balanced_accuracy` is on a class-balanced sample of `scored_patches` validation patches."""
+
+    training: Counts
+    validation: Counts
+    scored_patches: int
+    balanced_accuracy: float | None
+
+    @classmethod
+    def measure(cls, training: PatchSet, validation: PatchSet, predictor: Predictor) -> "TrainingRecord":
+        rows, accuracy = spread_sample(validation.labels, _VALIDATION_PATCHES), None
+        if len(rows):
+            probabilities = score_rows(predictor.scorer(), validation.read, rows, predictor).probabilities
+            predicted = labels_of(probabilities, predictor.card.calibration)
+            matrix = confusion_matrix(validation.labels[rows], predicted, len(validation.classes))
+            accuracy = float(confusion_metrics(matrix)["balanced_accuracy"])
+        counts = {"training": Counts.of(training), "validation": Counts.of(validation)}
+        return cls(**counts, scored_patches=len(rows), balanced_accuracy=accuracy)
+
+    @classmethod
+    def read(cls, model: Path) -> "TrainingRecord | None":
+        """None for an imported model, or one in format version 1."""
+        path = model / TRAINING_RECORD
+        return cls.model_validate_json(path.read_bytes()) if path.is_file() else None
