@@ -91,6 +91,12 @@ def test_edits_columns_and_deleted_rows_outlive_growth(caplog):
     assert not places(after, "s2") and "rows were deleted: s2" in caplog.text
 
 
+def test_a_grown_split_keeps_its_encoding():
+    PATH.write_text(text := "slide\tsplit\tnote\ns0\ttrain\t癌\n", "utf-16")
+    keep(cohort(2))
+    assert PATH.read_text("utf-16") == text + "s1\tval\t\n"
+
+
 def test_a_new_slide_that_joins_two_subsets_is_refused():
     PATH.write_text(text := "slide,split\ns0,train\ns1,test\n")
     with pytest.raises(LeakError):

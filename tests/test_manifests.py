@@ -48,10 +48,62 @@ def workbook(*rows):
         CLEAN.replace("0.25", "0.25 µm").replace("Köln", "Ko\u0308ln"),
         CLEAN.replace("007", "\uff10\uff10\uff17").replace("NPC", "NPC\0"),
         CLEAN + CLEAN,
+        CLEAN + "Total,2,,,\n",
+        CLEAN + ",Jumlah: 2\n合计2例\n",
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace("slide_id,patient_id,label", "Slide No.,Patient ID (MRN),Final diagnosis"),
+        CLEAN.replace("slide_id,patient_id,label", "Accession No.,MRN,Dx"),
+        CLEAN.replace("slide_id,patient_id,label", "Slide #,Accession number,Diagnosis"),
+        CLEAN.replace("slide_id,patient_id,label", "No. Slaid,ID Pesakit,Diagnosis Akhir"),
+        CLEAN.replace("slide_id,patient_id,label,site", "切片号,患者编号,病理诊断,医院"),
     ],
 )
 def test_a_table_as_people_save_it_gives_the_clean_result(tmp_path, text):
     assert read(tmp_path, text).records == RECORDS
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding", "name"),
+    [
+        ("bénin", "cp1252", "CP1252"),
+        ("良性", "gbk", "GB18030"),
+        ("鼻咽癌", "gbk", "GB18030"),
+        ("é", "utf-16", "UTF-16"),
+    ],
+)
+def test_windows_encodings_are_read_and_named(tmp_path, caplog, label, encoding, name):
+    caplog.set_level("INFO")
+    path = tmp_path / "export.xls"
+    path.write_text("slide\tpatient\tlabel\n" + "".join(f"s{n}\tp{n}\t{label}\n" for n in range(6)), encoding)
+    assert {record.label for record in read_manifest(path).records} == {label}
+    assert f"as {name}" in caplog.text
+
+
+def test_used_and_ignored_columns_are_named(tmp_path, caplog):
+    caplog.set_level("INFO")
+    read(tmp_path, "Slide No.,MRN,Verdict\na,1,NPC\n")
+    assert "using 'Slide No.' as slide, 'MRN' as patient. Ignoring 'Verdict'." in caplog.text
+    assert "--label-column" in caplog.text and "Read " not in caplog.text
+
+
+def test_all_problems_are_reported_at_once(tmp_path):
+    with pytest.raises(InputError, match="4 problems") as raised:
+        read(tmp_path, "slide,patient,mpp\na,,40x\nb,p,1,2\nc,p,\nc,q,\n")
+    assert [line.split(":")[0].strip() for line in str(raised.value).splitlines()[1:]] == [
+        f"line {number}" for number in (2, 2, 3, 5)
+    ]
+
+
+def test_near_misses_are_named_and_never_used(tmp_path):
+    manifest = read(tmp_path, "slide,patient\n7,a\n123456.0,b\nS 21/4,c\ncase1,d\n")
+    assert manifest.records_of(["case1.ome", "7"]) == {
+        "case1.ome": SlideRecord("case1.ome", "d"),
+        "7": SlideRecord("7", "a"),
+    }
+    with pytest.raises(InputError, match=r"'7' for 007, '123456.0' for 123456, 'S 21/4' for s21-04\..*patient for z"):
+        manifest.records_of(["007", "123456", "s21-04", "z"])
+    with pytest.raises(InputError, match="no patient for 007"):
+        manifest.records_of(["007", "7"])
 
 
 def test_find_ignores_case_and_survives_pickling(tmp_path):
@@ -114,7 +166,7 @@ def test_respelt_patients_are_merged_and_reported(tmp_path, caplog):
         ("name,who\na,b\n", "name, who.*--slide-column"),
         ("slide,who\na,b\n", "--patient-column"),
         ("slide,patient\n", "lists no slides"),
-        ("slide,patient\na,p\nA.svs,q\n", "lines 2 and 3.*two patients"),
+        ("slide,patient\na,p\nA.svs,q\n", "line 3.*two patients.*line 2"),
         ("slide,patient,label\na,p,x\na,p,y\n", "two labels"),
         ("slide,patient\na,\n", "line 2: slide a has no patient"),
         ("slide,patient\na,N/A\n", "no patient"),
@@ -127,8 +179,9 @@ def test_respelt_patients_are_merged_and_reported(tmp_path, caplog):
         ("slide,patient,mpp\na,p,0,25\n", "more cells"),
         ("slide,patient,mpp\na,p,40x\n", "not a resolution"),
         ('slide,patient,note\na,p,"open\nb,q,\n', "line 2.*quotation"),
-        (CLEAN.encode("cp1252"), "UTF-8"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
+        (b"\xd0\xcf\x11\xe0 and so on", "old Excel format"),
+        ("<html><table>", "web page"),
+        ("Accession No.,Name\na,b\n", "--patient-column"),
         (b"PK\x03\x04 cut short", "not a readable workbook"),
     ],
 )

@@ -243,7 +243,7 @@ def test_summary_counts_patients_slides_and_patches():
     st.sampled_from([None, 0, 3]),
 )
 def test_a_written_split_reads_back(ids, fold, patch):
-    split = Split(tuple(SplitRow(text, text[1:] or None, "val", fold, patch) for text in ids))
+    split = Split(tuple(SplitRow(text, f"{text}p" if len(text) > 1 else None, "val", fold, patch) for text in ids))
     with tempfile.TemporaryDirectory() as folder:
         write_split(split, Path(folder) / "splits.csv")
         assert read_split(Path(folder) / "splits.csv") == split

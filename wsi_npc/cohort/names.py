@@ -16,6 +16,7 @@ _NUMBER = re.compile(r"\d{1,40}([.,](?P<decimals>\d{0,40}))?(e\+(?P<exponent>\d{
 _GROUPED = re.compile(r"(?!\d+\.000$)(?P<whole>[1-9]\d{0,2}(?P<mark>[,. '\u2019])\d{3}((?P=mark)\d{3})*)([.,]00?)?")
 _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _DATE = re.compile(rf"\d\d?-{_MONTH}(-\d\d)?|{_MONTH}-\d\d")
+_NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—", "?"})
 _EXCEL_DIGITS = 15  # it replaces any further digits with zeros
 
 
@@ -68,6 +69,23 @@ def slide_id_from(text: str) -> str:
     """The slide ID in a file name or path. Any other text is an ID already, dots and slashes included."""
     path = PureWindowsPath(text)  # understands both kinds of slash
     return path.stem.strip() if path.suffix.lower() in _FILE_SUFFIXES else text
+
+
+class SlideIndex:
+    """Finds a slide by its ID, file name or path. `x.ome.tif` also answers to `x`, and `x` to `x.ome.tif`."""
+
+    def __init__(self, slide_ids: Iterable[str]) -> None:
+        self._exact = {id_key(slide_id): slide_id for slide_id in slide_ids}
+        self._short = {key.removesuffix(".ome"): slide_id for key, slide_id in self._exact.items()}
+
+    def find(self, name: str) -> str | None:
+        key = id_key(slide_id_from(name))
+        return self._exact.get(id_key(name)) or self._exact.get(key) or self._short.get(key.removesuffix(".ome"))
+
+
+def is_blank(text: str) -> bool:
+    """Whether a cell is empty, or holds what people and programs write for that."""
+    return id_key(text) in _NO_VALUE
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

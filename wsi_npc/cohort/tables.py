@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,6 +21,12 @@ HEADER_SEARCH_ROWS = 50
 MAX_SHEET_CELLS = 5_000_000
 _INVISIBLE = dict.fromkeys([0, 0x200B, 0x200E, 0x200F, 0xFEFF])
 _TEXT_FORMULA = re.compile(r'="(.*)"')
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+_TOTALS = re.compile(
+    r"((grand |sub-?)?totals?|jumlah( besar| keseluruhan)?|合计|总计|总数|小计|合計|總計|共)"
+    r"[\s:\uff1a=(n\d)]*(slides?|cases?|patients?|slaid|kes|例|张)?[\s:\uff1a=\d)]*"
+)
+_MOST_PROBLEMS = 30
 _SPOILT = "\uffff"  # stands for a spreadsheet cell whose text is lost
 
 Line = tuple[int, list[str]]
@@ -31,12 +38,21 @@ class Row(NamedTuple):
     cells: dict[str, str]
 
 
+class Problem(NamedTuple):
+    line: int
+    text: str
+
+
 @dataclass(frozen=True)
 class Table:
+    """`problems` are those of the lines that gave no row. Add your own, and call `refuse_problems`."""
+
     header: tuple[str, ...]
     positions: dict[str, int]
     rows: list[Row]
-    separator: str = ","
+    problems: list[Problem]
+    separator: str
+    encoding: str
 
 
 class _Header(NamedTuple):
@@ -52,40 +68,58 @@ def read_table(path: Path, headers: Headers) -> Table:
     The header row, the separator and the sheet are those that show the most fields. The caller checks
     `positions` for the fields that it cannot do without.
     """
-    content = read_bytes(path)
+    content, encoding = read_bytes(path), "utf_8"
     if content.startswith(b"PK\x03\x04"):
         header, lines = _best_sheet(path, content, headers)
-    elif path.suffix.lower() == ".xls":
-        raise InputError(f"{path} is in the old Excel format. Save it as xlsx or 'CSV UTF-8'.")
+    elif content.startswith(_OLD_WORKBOOK):
+        raise InputError(f"{path} is in the old Excel format, or has a password. Save it as xlsx or 'CSV UTF-8'.")
     else:
-        header, lines = _best_separator(path, decode(path, content), headers)
+        text, encoding = decode(path, content)
+        if re.match(r"\s*<(\?xml|!doctype|html|table)", text, re.IGNORECASE):
+            raise InputError(f"{path} is a web page or XML. Open it in Excel, and save it as xlsx or 'CSV UTF-8'.")
+        header, lines = _best_separator(path, text, headers)
+    found = list(_rows(header, lines)) if header.positions else []
+    rows = [row for row in found if isinstance(row, Row)]
+    problems = [*_repeated_columns(header), *(problem for problem in found if isinstance(problem, Problem))]
+    return Table(tuple(map(_clean, header.cells)), header.positions, rows, problems, header.separator, encoding)
+
+
+def refuse_problems(path: Path, problems: Iterable[Problem]) -> None:
+    """Report all that is wrong with a table at once."""
+    lines = [f"line {line}: {text}" for line, text in sorted(problems)]
+    if len(lines) == 1:
+        raise InputError(f"{path}, {lines[0]}")
+    if lines:
+        rest = [f"and {len(lines) - _MOST_PROBLEMS} more."] if len(lines) > _MOST_PROBLEMS else []
+        raise InputError("\n  ".join([f"{path} has {len(lines)} problems:", *lines[:_MOST_PROBLEMS], *rest]))
+
+
+def _repeated_columns(header: _Header) -> Iterator[Problem]:
     keys = [_header_key(cell) for cell in header.cells]
-    for position in header.positions.values():
+    for position in set(header.positions.values()):
         if keys.count(keys[position]) > 1:
-            raise InputError(f"{path} has two columns named '{header.cells[position]}'. Rename or delete one.")
-    rows = list(_rows(path, header, lines)) if header.positions else []
-    return Table(tuple(map(_clean, header.cells)), header.positions, rows, header.separator)
+            yield Problem(header.line, f"two columns are named '{header.cells[position]}'. Rename or delete one.")
 
 
-def _rows(path: Path, header: _Header, lines: Iterable[Line]) -> Iterator[Row]:
+def _rows(header: _Header, lines: Iterable[Line]) -> Iterator[Row | Problem]:
     width = len(header.cells)
     titles = {field: _clean(header.cells[position]) for field, position in header.positions.items()}
     for line, cells in lines:
-        if line <= header.line:
+        if line <= header.line or _is_totals(cells):
             continue
-        if any(cell.strip() for cell in cells[width:]):
-            raise InputError(
-                f"{path}, line {line}: more cells than the header has. Put quotes around text that holds the separator."
-            )
         padded = cells + [""] * (width - len(cells))
         values = {field: _clean(padded[position]) for field, position in header.positions.items()}
-        if _SPOILT in values.values():
-            raise InputError(
-                f"{path}, line {line}: a cell holds a date or an error. "
-                "Format the column as text and type the value again."
-            )
-        if any(values.values()) and values != titles:  # tables pasted together repeat their header
+        if any(cell.strip() for cell in cells[width:]):
+            yield Problem(line, "more cells than the header has. Put quotes around text that holds the separator.")
+        elif _SPOILT in values.values():
+            yield Problem(line, "a cell holds a date or an error. Format the column as text and type the value again.")
+        elif any(values.values()) and values != titles:  # tables pasted together repeat their header
             yield Row(line, values)
+
+
+def _is_totals(cells: list[str]) -> bool:
+    first = next((cell for cell in cells if cell.strip()), "")
+    return len(first) < 50 and bool(_TOTALS.fullmatch(id_key(first)))
 
 
 def _clean(cell: str) -> str:
@@ -95,20 +129,32 @@ def _clean(cell: str) -> str:
 
 
 def _header_key(text: str) -> str:
-    return re.sub(r"[\W_]", "", id_key(text)) or text.strip()
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold()) or text.strip()
+
+
+class _Columns:
+    """A row that may be the header."""
+
+    def __init__(self, cells: list[str]) -> None:
+        self._positions = {_header_key(cell): position for position, cell in enumerate(cells)}
+        parts = (re.split(r"[()/\n\uff08\uff09]", cell) for cell in cells)
+        self._parts = [{_header_key(part) for part in of_cell if part.strip()} for of_cell in parts]
+
+    def find(self, keys: Sequence[str]) -> int | None:
+        """The column with the first of these headers, or else with two of them, as in "Patient ID (MRN)"."""
+        for key in keys:
+            if key in self._positions:
+                return self._positions[key]
+        return next((n for n, parts in enumerate(self._parts) if len(parts) > 1 and parts.issubset(keys)), None)
 
 
 def _find_header(lines: Iterable[Line], headers: Headers) -> _Header:
     found = [_Header({}, 0, [])]
+    keys = {field: [_header_key(name) for name in names] for field, names in headers.items()}
     for line, cells in islice(lines, HEADER_SEARCH_ROWS):
-        columns = {_header_key(cell): position for position, cell in enumerate(cells)}
-        positions = {
-            field: columns[key]
-            for field, names in headers.items()
-            for key in map(_header_key, reversed(names))
-            if key in columns
-        }
-        found.append(_Header(positions, line, cells))
+        columns = _Columns(cells)
+        positions = {field: columns.find(of_field) for field, of_field in keys.items()}
+        found.append(_Header({field: n for field, n in positions.items() if n is not None}, line, cells))
     return max(found, key=_likelihood)
 
 

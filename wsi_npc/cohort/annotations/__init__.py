@@ -1,4 +1,4 @@
-"""Outlines from QuPath, ASAP, Aperio and Cytomine, and the patch labels that they give."""
+"""Outlines and masks from annotation tools, and the patch labels that they give."""
 
 from wsi_npc.cohort.annotations.frames import SlideGeometry
 from wsi_npc.cohort.annotations.labelling import PatchLabels, label_patches

@@ -8,8 +8,9 @@ import numpy as np
 import shapely
 
 from wsi_npc.cohort.annotations.coverage import Squares
+from wsi_npc.cohort.annotations.edges import lie_apart
 from wsi_npc.cohort.annotations.outlines import Outline
-from wsi_npc.cohort.annotations.shapes import joined, polygons_in, repaired
+from wsi_npc.cohort.annotations.shapes import gathered, joined, polygons_in, repaired
 from wsi_npc.cohort.names import id_key, spellings
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Integers, Mask
@@ -18,6 +19,7 @@ MAX_CLASSES = 1_000
 MAX_OVERLAPS = 500_000
 _NESTED_SHARE = 0.9  # a hand-drawn inner outline may stray a little over the outer one
 _ROUNDING = 1e-9
+_NO_CLASS = -1
 
 Shapes = list[shapely.Geometry]
 
@@ -33,7 +35,10 @@ class PatchLabels:
 
 @dataclass(frozen=True)
 class _Layer:
-    """What shows of a layer: each class's own shapes, and those that nest in another's, by outer and inner class."""
+    """What shows of a layer: each class's own shapes, and those that nest in another's, by outer and inner class.
+
+    No two shapes in one list overlap.
+    """
 
     own: dict[int, Shapes]
     nested: dict[tuple[int, int], Shapes]
@@ -55,7 +60,9 @@ def label_patches(outlines: Sequence[Outline], coords: Integers, extent: float, 
     patches = Squares(np.asarray(coords, dtype=np.float64), extent)
     claims = np.zeros((len(classes), len(coords)), dtype=bool)
     for number in range(len(classes)):
-        claims[number] = _covered(patches, [shape for layer in layers for shape in layer.own[number]], min_cover)
+        claims[number] = _covered(
+            patches, [shape for layer in layers for shape in layer.own.get(number, [])], min_cover
+        )
     contested = np.flatnonzero(claims.sum(axis=0) > 1)
     if len(contested):
         rivals = Squares(patches.corners[contested], extent)
@@ -66,18 +73,41 @@ def label_patches(outlines: Sequence[Outline], coords: Integers, extent: float, 
 
 def _layers(outlines: Sequence[Outline], numbers: Mapping[str, int]) -> list[_Layer]:
     """From the top down, each less what those above it hide."""
+
+    def number_of(outline: Outline) -> int:
+        return numbers.get(id_key(outline.name), _NO_CLASS)
+
+    levels = sorted({outline.layer for outline in outlines}, reverse=True)
+    if len(levels) == 1 and _lie_apart(outlines):
+        by_class: dict[int, Shapes] = defaultdict(list)
+        for outline in outlines:
+            by_class[number_of(outline)].append(outline.shape)
+        return [_Layer(by_class, {})]
     layers = []
     above: Shapes = []
-    for level in sorted({outline.layer for outline in outlines}, reverse=True):
-        drawn = [(o.name, part) for o in outlines if o.layer == level for part in polygons_in(repaired(o.shape))]
-        own, nested = _separate_nested([(numbers[id_key(name)], part) for name, part in drawn if name])
-        if above:
-            hidden = joined(above)
-            for shapes in (*own.values(), *nested.values()):
-                shapes[:] = shapely.difference(shapes, hidden)
-        layers.append(_Layer(own, nested))
-        above += [part for _, part in drawn]
+    for level in levels:
+        drawn = (outline for outline in outlines if outline.layer == level)
+        parts = [(number_of(outline), part) for outline in drawn for part in polygons_in(repaired(outline.shape))]
+        own, nested = _separate_nested(parts)
+        hidden = joined(above)
+        layers.append(
+            _Layer(
+                {number: _showing(shapes, hidden) for number, shapes in own.items()},
+                {pair: _showing(shapes, hidden) for pair, shapes in nested.items() if _NO_CLASS not in pair},
+            )
+        )
+        above += [part for _, part in parts]
     return layers
+
+
+def _lie_apart(outlines: Sequence[Outline]) -> bool:
+    files = {outline.apart_in for outline in outlines}
+    return (len(files) == 1 and None not in files) or lie_apart([outline.shape for outline in outlines])
+
+
+def _showing(shapes: Shapes, hidden: shapely.Geometry) -> Shapes:
+    whole = joined(shapes)
+    return [whole if hidden.is_empty else gathered([whole.difference(hidden)])]
 
 
 def _settled(claims: Mask, layers: Sequence[_Layer], patches: Squares, min_cover: float) -> Mask:
@@ -88,18 +118,19 @@ def _settled(claims: Mask, layers: Sequence[_Layer], patches: Squares, min_cover
             if (claims[outer] & claims[inner]).any():
                 kept[outer] &= ~(claims[inner] & _covered(patches, shapes, min_cover))
     for layer in reversed(layers[:-1]):
-        its_claims = np.array([_covered(patches, layer.own[number], min_cover) for number in range(len(claims))])
+        its_claims = np.array(
+            [_covered(patches, layer.own.get(number, []), min_cover) for number in range(len(claims))]
+        )
         decided = its_claims.sum(axis=0) == 1
         kept[:, decided] = its_claims[:, decided]
     return kept
 
 
 def _covered(patches: Squares, shapes: Shapes, min_cover: float) -> Mask:
-    cover = np.zeros(len(patches.boxes))
-    for region in polygons_in(joined(shapes)):
-        touched, shares = patches.cover(region)
-        cover[touched] += shares
-    return (cover > 0) & (cover >= min_cover - _ROUNDING)
+    covered = np.zeros(len(patches.corners), dtype=bool)
+    near, shares = patches.cover(shapes)
+    covered[near] = (shares > 0) & (shares >= min_cover - _ROUNDING)
+    return covered
 
 
 def _separate_nested(

@@ -1,52 +1,47 @@
 """Finding each slide's annotations in a folder."""
 
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from wsi_npc.cohort.annotations import cytomine
-from wsi_npc.cohort.annotations.cytomine import CytomineShape, Listings
+from wsi_npc.cohort.annotations.formats import cytomine
+from wsi_npc.cohort.annotations.formats.cytomine import CytomineShape, Listings
 from wsi_npc.cohort.annotations.outlines import SlideAnnotations
-from wsi_npc.cohort.annotations.reading import first_bytes, read_json
-from wsi_npc.cohort.names import id_key, listing, slide_id_from
+from wsi_npc.cohort.annotations.ownership import Owner, is_annotation_file, owners_of
+from wsi_npc.cohort.annotations.reading import TABLE_SUFFIXES, kind_of, read_json
+from wsi_npc.cohort.names import SlideIndex, listing
 from wsi_npc.errors import InputError
 
 log = logging.getLogger(__name__)
-
-_SUFFIX = re.compile(r"(\.(geojson|json|xml|annotations|csv|tsv|xlsx))?(\.(gz|zip))?$", re.IGNORECASE)
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
-_GEOJSON_KEY = re.compile(rb'"(features|geometry|coordinates)"\s*:')
 
 ApiFiles = dict[Path, list[dict[str, Any]]]
 
 
 def match_annotations(folder: Path, slide_ids: Sequence[str]) -> dict[str, SlideAnnotations]:
     """The annotations of those slides that have any, from a folder and its subfolders, or from a single file."""
-    slides = {id_key(slide_id): slide_id for slide_id in slide_ids}
+    slides = SlideIndex(slide_ids)
     paths = _annotation_files(folder)
-    owners = _owners(paths, slides)
-    if folder.is_file() and not owners and id_key(folder.absolute().parent.name) in slides:  # results/ID/qupath.geojson
-        owners = {folder: slides[id_key(folder.absolute().parent.name)]}
+    owners = owners_of(paths, folder, slides)
     listings = Listings()
     api_files = _read_api_files(paths, owners, listings)
-    if folder.is_file() and (folder in api_files or _is_table(folder)):
+    if folder.is_file() and (folder in api_files or _is_cytomine_table(folder, owners)):
         _read_api_files(sorted(set(folder.parent.glob("*.json")) - {folder}), {}, listings)
     files: dict[str, list[Path]] = {}
     shapes: dict[str, list[CytomineShape]] = {}
     unused: list[str] = []
     for path in paths:
-        owner = owners.get(path)
+        owner = owners[path].slide_id if path in owners else None
         if path in api_files:
             found = list(cytomine.read_api_annotations(path, api_files[path], listings))
-        elif _is_table(path) and (owner or b"wkt" in first_bytes(path).lower()):
+        elif _is_cytomine_table(path, owners):
             found = cytomine.read_csv(path, listings)
-        elif owner:
+        elif owner and (owners[path].by_whole_name or kind_of(path) != "listing"):
             files.setdefault(owner, []).append(path)
             continue
         else:
-            unused.append(path.name)
+            if not (kind_of(path) == "mask" and slides.find(path.name)):  # the slide itself
+                unused.append(path.name)
             continue
         for image, slide_id, of_image in _by_image(path, found, owner, slides, listings):
             if slide_id:
@@ -55,17 +50,30 @@ def match_annotations(folder: Path, slide_ids: Sequence[str]) -> dict[str, Slide
                 unused.append(f"{path.name} (image {image})")
         if owner and not found:
             shapes.setdefault(owner, [])
-    for slide_id, of_slide in shapes.items():
-        _refuse_two_images(slide_id, of_slide)
+    matched = {}
+    for slide_id in slide_ids:
+        if slide_id in files or slide_id in shapes:
+            own_files, own_shapes = files.get(slide_id, []), shapes.get(slide_id, [])
+            _refuse_two_images(slide_id, own_shapes)
+            classes = {path: owners[path].class_of_file for path in own_files if owners[path].class_of_file}
+            matched[slide_id] = SlideAnnotations(slide_id, tuple(own_files), tuple(own_shapes), classes)
+    _report(slide_ids, matched, unused)
+    return matched
+
+
+def _report(slide_ids: Sequence[str], matched: dict[str, SlideAnnotations], unused: list[str]) -> None:
+    several = [found for found in matched.values() if len(found.files) > 1]
+    if several:
+        examples = (" + ".join(path.name for path in found.files) for found in several)
+        log.info("%d slides have several annotation files, which are all used: %s.", len(several), listing(examples, 3))
     if unused:
-        log.warning("No slide was found for these annotations: %s.", listing(unused))
-    if bare := [slide_id for slide_id in slide_ids if slide_id not in files and slide_id not in shapes]:
+        log.warning(
+            "These files are not used, since no slide is certainly theirs: %s. "
+            "Name a file as its slide, or as SLIDE_CLASS, or put it in a folder of that slide's name.",
+            listing(unused),
+        )
+    if bare := [slide_id for slide_id in slide_ids if slide_id not in matched]:
         log.warning("%d slides have no annotation file, so their patches are unlabelled: %s.", len(bare), listing(bare))
-    return {
-        slide_id: SlideAnnotations(slide_id, tuple(files.get(slide_id, ())), tuple(shapes.get(slide_id, ())))
-        for slide_id in slide_ids
-        if slide_id in files or slide_id in shapes
-    }
 
 
 def _annotation_files(folder: Path) -> list[Path]:
@@ -73,48 +81,28 @@ def _annotation_files(folder: Path) -> list[Path]:
         return [folder]
     if not folder.is_dir():
         raise InputError(f"There are no annotations at {folder}. Give --annotations a folder or a file.")
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if _stem(path) != path.name
-        and not any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
-        and not any(part.endswith(".zarr") for part in path.relative_to(folder).parts)
-        and path.is_file()
-    )
+    found = (path for path in folder.rglob("*") if is_annotation_file(path) and path.is_file())
+    return sorted(path for path in found if not any(map(_is_passed_over, path.relative_to(folder).parts)))
 
 
-def _stem(path: Path) -> str:
-    return _SUFFIX.sub("", path.name, count=1)
+def _is_passed_over(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.endswith((".zarr", "-previews"))
 
 
-def _owners(paths: list[Path], slides: dict[str, str]) -> dict[Path, str]:
-    """`x.geojson` and `x.mrxs.geojson` belong to slide x. So does `x.truth.geojson`, if x has neither."""
-    names = {path: slide_id_from(_stem(path)) for path in paths}
-    owners = {path: slides[id_key(name)] for path, name in names.items() if id_key(name) in slides}
-    named_exactly = set(owners.values())
-    for path, name in names.items():
-        if path in owners or name != _stem(path):
-            continue
-        # `A.2.geojson` is more likely to be of a slide A.2 that is not in this run than of slide A.
-        while "." in name and not name.rpartition(".")[2].isdecimal() and id_key(name) not in slides:
-            name = name.rpartition(".")[0]
-        if id_key(name) in slides and slides[id_key(name)] not in named_exactly:
-            owners[path] = slides[id_key(name)]
-    return owners
+def _is_cytomine_table(path: Path, owners: dict[Path, Owner]) -> bool:
+    """A table of no known kind that has a slide's name is read as Cytomine's, which will say what it lacks."""
+    kind = kind_of(path)
+    return kind == "Cytomine table" or (kind == "other" and path in owners and path.suffix.lower() in TABLE_SUFFIXES)
 
 
-def _is_table(path: Path) -> bool:
-    return path.suffix.lower() in _TABLE_SUFFIXES and not first_bytes(path).startswith((b"{", b"[", b"<"))
-
-
-def _read_api_files(paths: list[Path], owners: dict[Path, str], listings: Listings) -> ApiFiles:
+def _read_api_files(paths: list[Path], owners: dict[Path, Owner], listings: Listings) -> ApiFiles:
     """The annotations in each of Cytomine's API files, while `listings` learns its images and terms."""
     api_files: ApiFiles = {}
     pages = {}
     for path in paths:
-        start = first_bytes(path)
-        is_json = start.startswith((b"{", b"[")) or (path.suffix.lower() == ".json" and path not in owners)
-        if start and is_json and not _GEOJSON_KEY.search(start):  # GeoJSON is left for the slide's worker
+        kind = kind_of(path)
+        may_be_damaged = kind == "other" and path.suffix.lower() == ".json" and path not in owners
+        if kind == "listing" or (may_be_damaged and path.stat().st_size):
             document = read_json(path)
             items = cytomine.api_items(document)
             annotations = [item for item in items if cytomine.is_annotation(item)]
@@ -128,13 +116,13 @@ def _read_api_files(paths: list[Path], owners: dict[Path, str], listings: Listin
 
 
 def _by_image(
-    path: Path, shapes: list[CytomineShape], owner: str | None, slides: dict[str, str], listings: Listings
+    path: Path, shapes: list[CytomineShape], owner: str | None, slides: SlideIndex, listings: Listings
 ) -> Iterator[tuple[str, str | None, list[CytomineShape]]]:
     """Each image in a Cytomine file: its name, its slide and its shapes."""
     images: dict[str, list[CytomineShape]] = {}
     for shape in shapes:
         images.setdefault(shape.image, []).append(shape)
-    is_table = _is_table(path)
+    is_table = kind_of(path) != "listing"
     # A file's name speaks for its one image, unless Cytomine gives that image a name of its own.
     by_file_name = owner if len(images) == 1 else None
     for image, of_image in images.items():
@@ -155,9 +143,8 @@ def _by_image(
             )
 
 
-def _slide_named(path: Path, names: Sequence[str], slides: dict[str, str]) -> str | None:
-    keys = {id_key(slide_id_from(name)) for name in names}
-    matches = sorted(slides[key] for key in keys if key in slides)
+def _slide_named(path: Path, names: Sequence[str], slides: SlideIndex) -> str | None:
+    matches = sorted(set(filter(None, map(slides.find, names))))
     if len(matches) > 1:
         raise InputError(
             f"{path}: one image has the names of slides {listing(matches)}, so its slide is unknown. "

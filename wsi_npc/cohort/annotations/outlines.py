@@ -1,19 +1,22 @@
 """One slide's annotations, brought onto its canvas."""
 
 import logging
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from types import MappingProxyType
 
+import numpy as np
 import shapely
 
-from wsi_npc.cohort.annotations.cytomine import CytomineShape
-from wsi_npc.cohort.annotations.frames import Drawing, SlideGeometry, to_canvas
+from wsi_npc.cohort.annotations.formats.cytomine import CytomineShape
+from wsi_npc.cohort.annotations.frames import Drawing, SlideGeometry, shapes_on_canvas
+from wsi_npc.cohort.annotations.naming import UNCLASSIFIED, is_ignored_by_qupath
 from wsi_npc.cohort.annotations.reading import blaming, read_drawings
-from wsi_npc.cohort.annotations.shapes import from_wkt, repaired
+from wsi_npc.cohort.annotations.shapes import from_wkt
 from wsi_npc.cohort.inputs import read_bytes
-from wsi_npc.cohort.names import id_key
+from wsi_npc.cohort.names import id_key, listing
 from wsi_npc.errors import InputError
 from wsi_npc.files import digest
 from wsi_npc.geometry import Canvas
@@ -23,36 +26,38 @@ log = logging.getLogger(__name__)
 
 ClassMap = Mapping[str, str | None]
 
-UNCLASSIFIED = "unclassified"
 MAX_OUTLINES = 200_000
+MAX_VERTICES = 5_000_000
 
 
 @dataclass(frozen=True)
 class Outline:
-    """An area of one class, in level-0 pixels of the canvas.
+    """An area of one class, in level-0 pixels of the canvas. One that was traced from pixels may touch itself.
 
-    It overrides the outlines of lower layers. With an empty `name` it only takes their labels away.
+    It overrides the outlines of lower layers, and those that it nests in. With an empty `name` it only takes their
+    labels away. Outlines with the same `apart_in` are known not to overlap.
     """
 
     name: str
     shape: shapely.Geometry
     layer: int = 0
+    apart_in: Path | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
 class SlideAnnotations:
-    """A slide's own files, not yet read, and its part of Cytomine's exports."""
+    """A slide's own files, not yet read, and its part of Cytomine's exports. `file_classes` are in files' names."""
 
     slide_id: str
     files: tuple[Path, ...] = ()
     cytomine: tuple[CytomineShape, ...] = ()
+    file_classes: Mapping[Path, str] = field(default_factory=dict)
 
     def outlines(
         self, canvas: Canvas, frame: Frame | None = None, class_map: ClassMap = MappingProxyType({})
     ) -> list[Outline]:
         """`frame` overrides each format's own. `class_map` renames classes, and drops those that it maps to None."""
-        drawings = self.drawings(SlideGeometry(canvas), Labelling(frame, class_map))
-        return on_canvas(drawings, canvas, frame, class_map)
+        return on_canvas(self.drawings(SlideGeometry(canvas), Labelling(frame, class_map)), canvas, frame)
 
     def digest(self, labelling: Labelling) -> str:
         """Changes when the labels may. Stores hold it, so this wording is a format: add to it only what is new."""
@@ -61,21 +66,28 @@ class SlideAnnotations:
             f"min_cover={labelling.min_cover!r}, annotated_only={labelling.annotated_only!r})"
         )
         shapes = ", ".join(f"({shape.wkt!r}, {shape.terms!r})" for shape in self.cytomine)
-        return digest(rules.encode(), f"[{shapes}]".encode(), *map(read_bytes, self.files))
+        classes = [f"{n}={self.file_classes[path]}" for n, path in enumerate(self.files) if path in self.file_classes]
+        texts = rules, f"[{shapes}]", *classes
+        return digest(*(text.encode(errors="backslashreplace") for text in texts), *map(read_bytes, self.files))
 
     def drawings(self, slide: SlideGeometry, labelling: Labelling) -> list[Drawing]:
-        """Read every file, and say what in them will label nothing."""
+        """Read every file, and give what will label patches under its final class. The rest is reported."""
         if labelling.frame is None:
             self._check_height(slide.canvas)
-        drawings = [drawing for path in self.files for drawing in read_drawings(path)]
+        drawings = []
+        for path in self.files:
+            drawings += read_drawings(path, slide, labelling, self.file_classes.get(path, ""))
         for source in self.cytomine:
             with blaming(source.place):
                 shape = from_wkt(source.wkt)
             drawings += [Drawing(term, shape, "cytomine") for term in source.terms or ("",)]
         if len(drawings) > MAX_OUTLINES:
             raise InputError(f"{self.slide_id} has more than {MAX_OUTLINES:,} outlines. Export regions, not cells.")
-        self._warn_of_skipped(drawings, labelling.class_map)
-        return drawings
+        if shapely.get_num_coordinates([drawing.shape for drawing in drawings] or None).sum() > MAX_VERTICES:
+            raise InputError(f"{self.slide_id} has outlines of more than {MAX_VERTICES:,} vertices. Simplify them.")
+        if not drawings:
+            log.warning("%s: its annotation file holds no outlines, so its patches are unlabelled.", self.slide_id)
+        return self._classified(drawings, labelling.class_map)
 
     def _check_height(self, canvas: Canvas) -> None:
         for source in self.cytomine:
@@ -85,25 +97,38 @@ class SlideAnnotations:
                     "outlines are of another scan. Use that scan, or insist with --annotation-frame cytomine."
                 )
 
-    def _warn_of_skipped(self, drawings: list[Drawing], class_map: ClassMap) -> None:
-        if not drawings:
-            log.warning("%s: its annotation file holds no outlines, so its patches are unlabelled.", self.slide_id)
-        if flat := sum(drawing.shape.is_empty for drawing in drawings):
+    def _classified(self, drawings: list[Drawing], class_map: ClassMap) -> list[Drawing]:
+        renamed = {id_key(old): new for old, new in class_map.items()}
+        is_flat = shapely.is_empty(np.array([drawing.shape for drawing in drawings], dtype=object))
+        areas = list(compress(drawings, ~is_flat))
+        kept, unnamed, starred = [], 0, set()
+        for drawing in areas:
+            key = id_key(drawing.name or UNCLASSIFIED)
+            if key in renamed:
+                if name := renamed[key]:
+                    kept.append(replace(drawing, name=name.strip()))
+            elif is_ignored_by_qupath(key):
+                starred.add(drawing.name)
+                if key.endswith("ignore*"):
+                    kept.append(replace(drawing, name=""))
+            elif drawing.name:
+                kept.append(drawing)
+            else:
+                unnamed += 1
+        if flat := len(drawings) - len(areas):
             log.warning(
                 "%s: skipped %d annotations that enclose no area, such as points or lines.", self.slide_id, flat
             )
-        unnamed = sum(not drawing.name and not drawing.shape.is_empty for drawing in drawings)
-        if unnamed and UNCLASSIFIED not in map(id_key, class_map):
+        if unnamed:
             advice = f"Name them with --map-class {UNCLASSIFIED}=NAME."
             log.warning("%s: skipped %d outlines that have no class. %s", self.slide_id, unnamed, advice)
+        if starred:
+            log.info("%s: as in QuPath, %s is no class.", self.slide_id, listing(sorted(starred)))
+        return kept
 
 
-def on_canvas(drawings: Iterable[Drawing], canvas: Canvas, frame: Frame | None, class_map: ClassMap) -> list[Outline]:
-    renamed = {id_key(old): new for old, new in class_map.items()}
-    outlines = []
-    for drawing in drawings:
-        name = renamed.get(id_key(drawing.name or UNCLASSIFIED), drawing.name)
-        if name and not drawing.shape.is_empty:
-            # Moving a shape rounds its corners anew, which can make edges that touched cross.
-            outlines.append(Outline(name.strip(), repaired(to_canvas(drawing.shape, frame or drawing.frame, canvas))))
-    return outlines
+def on_canvas(drawings: Sequence[Drawing], canvas: Canvas, frame: Frame | None) -> list[Outline]:
+    shapes = shapes_on_canvas(drawings, canvas, frame)
+    return [
+        Outline(drawing.name, shape, apart_in=drawing.apart_in) for drawing, shape in zip(drawings, shapes, strict=True)
+    ]

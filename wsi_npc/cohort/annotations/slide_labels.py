@@ -23,9 +23,8 @@ def checked_outlines(
 ) -> list[Outline]:
     """Read the outlines, and refuse those that miss the tissue, whose patches are at `tissue_coords`."""
     drawings = annotations.drawings(slide, labelling)
-    outlines = on_canvas(drawings, slide.canvas, labelling.frame, labelling.class_map)
-    check_on_tissue(annotations.slide_id, drawings, outlines, slide.canvas, labelling, tissue_coords, extent)
-    return outlines
+    check_on_tissue(annotations.slide_id, drawings, slide.canvas, labelling.frame, tissue_coords, extent)
+    return on_canvas(drawings, slide.canvas, labelling.frame)
 
 
 def label_slide(

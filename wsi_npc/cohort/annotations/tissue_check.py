@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
 
 import cv2
 import numpy as np
 import shapely
 
-from wsi_npc.cohort.annotations.coverage import Squares
-from wsi_npc.cohort.annotations.frames import FRAMES, Drawing, SlideGeometry
-from wsi_npc.cohort.annotations.outlines import ClassMap, Outline, SlideAnnotations, on_canvas
+from wsi_npc.cohort.annotations.coverage import Shares, Squares
+from wsi_npc.cohort.annotations.frames import FRAMES, Drawing, Grounds, SlideGeometry, shapes_on_canvas
+from wsi_npc.cohort.annotations.outlines import ClassMap, SlideAnnotations
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Canvas, Integers
 from wsi_npc.settings import Frame, Labelling
@@ -22,7 +24,10 @@ _HOPELESS_FIT = 0.15
 _CLEARLY_BETTER = 0.25
 _ENCLOSING_FIT = 0.6  # granted to an outline that holds whole fragments, however much glass is in it
 _ENCLOSED_SHARE = 0.7
-_OUTLINES_CHECKED = 200
+# How much better outlines must fit upside down to be doubted. With no grounds for their frame, about as well will do.
+_UPSIDE_DOWN_MARGINS: dict[Grounds, float] = {"tool": 0.15, "custom": 0.05, "none": -0.05}
+_SAME_LABELS = 0.1  # the share of the covered tissue that may change in outlines that look the same either way up
+_OUTLINES_CHECKED = 30
 _MAX_GRID_SIDE = 4096
 
 
@@ -35,29 +40,45 @@ def check_outlines_on_tissue(
     extent: float,
 ) -> None:
     """Raise when the outlines mostly miss the tissue, whose patches are at `coords`; warn when in doubt."""
-    labelling = Labelling(frame, class_map)
-    drawings = annotations.drawings(SlideGeometry(canvas), labelling)
-    outlines = on_canvas(drawings, canvas, frame, class_map)
-    check_on_tissue(annotations.slide_id, drawings, outlines, canvas, labelling, coords, extent)
+    drawings = annotations.drawings(SlideGeometry(canvas), Labelling(frame, class_map))
+    check_on_tissue(annotations.slide_id, drawings, canvas, frame, coords, extent)
 
 
 def check_on_tissue(
-    slide_id: str,
-    drawings: Sequence[Drawing],
-    outlines: Sequence[Outline],
-    canvas: Canvas,
-    labelling: Labelling,
-    coords: Integers,
-    extent: float,
+    slide_id: str, drawings: Sequence[Drawing], canvas: Canvas, frame: Frame | None, coords: Integers, extent: float
 ) -> None:
-    """Raise when the outlines mostly miss the tissue, whose patches are at `coords`; warn when in doubt."""
-    if not outlines or not len(coords):
+    """Raise when the outlines miss the tissue at `coords`, or may be upside down; warn when in doubt.
+
+    `frame` is the one that the user gave, if any.
+    """
+    drawings = [drawing for drawing in drawings if drawing.name]
+    areas = shapely.area(np.array([drawing.shape for drawing in drawings], dtype=object))
+    drawings = [drawings[index] for index in np.argsort(areas)[-_OUTLINES_CHECKED:] if areas[index] > 0]
+    if not drawings or not len(coords):
         return
     tissue = _Tissue(coords, extent)
-    fit = tissue.fit(outlines)
-    if fit > 1 - _CLEARLY_BETTER:
-        return
-    fits = {other: tissue.fit(on_canvas(drawings, canvas, other, labelling.class_map)) for other in FRAMES}
+
+    @cache
+    def placed(in_frame: Frame | None) -> _Placing:
+        return tissue.place(drawings, shapes_on_canvas(drawings, canvas, in_frame))
+
+    fit = placed(frame).fit
+    if fit <= 1 - _CLEARLY_BETTER:
+        _judge_poor_fit(slide_id, fit, {other: placed(other).fit for other in FRAMES})
+    largest = drawings[-1]
+    margin = _UPSIDE_DOWN_MARGINS[largest.grounds]
+    if frame is None and fit + margin <= 1:
+        upside_down: Frame = "canvas" if largest.frame == "cytomine" else "cytomine"
+        turned = placed(upside_down)
+        if turned.fit >= fit + margin and turned.differs_from(placed(None)):
+            raise InputError(
+                f"The outlines of {slide_id} fit the tissue as well or better upside down ({turned.fit:.0%} against "
+                f"{fit:.0%}). Say which is right: --annotation-frame {largest.frame} takes them as they are, "
+                f"and --annotation-frame {upside_down} turns them over."
+            )
+
+
+def _judge_poor_fit(slide_id: str, fit: float, fits: dict[Frame, float]) -> None:
     best = max(fits, key=fits.__getitem__)
     if fits[best] >= fit + _CLEARLY_BETTER:
         refused = fit < _POOR_FIT
@@ -75,6 +96,18 @@ def check_on_tissue(
     log.warning("The outlines of %s take in much glass; check the slide's picture. %s", slide_id, advice)
 
 
+@dataclass(frozen=True)
+class _Placing:
+    """How well outlines fit in one frame, and the share of each cell that each class then covers."""
+
+    fit: float
+    covers: dict[str, Shares]
+
+    def differs_from(self, other: "_Placing") -> bool:
+        moved = sum(np.abs(cover - other.covers[name]).sum() for name, cover in self.covers.items())
+        return bool(moved > _SAME_LABELS * sum(cover.sum() for cover in self.covers.values()))
+
+
 class _Tissue:
     """The patches as cells of a grid, so that overlapping ones count once, grouped into fragments."""
 
@@ -88,14 +121,16 @@ class _Tissue:
         self.fragments = np.asarray(cv2.connectedComponents(grid.astype(np.uint8))[1], np.int64)[grid]
         self.fragment_sizes = np.bincount(self.fragments)
 
-    def fit(self, outlines: Sequence[Outline]) -> float:
-        shapes = sorted((outline.shape for outline in outlines), key=shapely.area)[-_OUTLINES_CHECKED:]
+    def place(self, drawings: Sequence[Drawing], shapes: Sequence[shapely.Geometry]) -> _Placing:
+        fits, covers = [], {drawing.name: np.zeros(len(self.fragments)) for drawing in drawings}
+        for drawing, shape in zip(drawings, shapes, strict=True):
+            touched, shares = self.cells.cover([shape])
+            covers[drawing.name][touched] += shares
+            fits.append(self._fit_of(shape, touched, shares))
         # Weighted by width, so that neither one huge outline nor many specks decide alone.
-        weights = np.sqrt(shapely.area(shapes)) + 1e-9
-        return float(np.average([self._fit_of(shape) for shape in shapes], weights=weights))
+        return _Placing(float(np.average(fits, weights=np.sqrt(shapely.area(shapes)) + 1e-9)), covers)
 
-    def _fit_of(self, shape: shapely.Geometry) -> float:
-        touched, shares = self.cells.cover(shape)
+    def _fit_of(self, shape: shapely.Geometry, touched: Integers, shares: Shares) -> float:
         if not shares.any():
             return 0.0
         on_tissue = float(shares.sum() * self.cells.side**2 / shape.area)

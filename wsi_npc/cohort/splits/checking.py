@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from wsi_npc.cohort.manifest import SlideRecord
-from wsi_npc.cohort.names import id_key, is_spoilt, listing, patient_key, refuse_spoilt_patients, slide_id_from
+from wsi_npc.cohort.names import SlideIndex, is_spoilt, listing, patient_key, refuse_spoilt_patients
 from wsi_npc.cohort.splits.values import Split, SplitRow
 from wsi_npc.errors import InputError, LeakError
 from wsi_npc.settings import SUBSETS
@@ -57,14 +57,15 @@ def _with_stored_ids(row: SplitRow, record: SlideRecord) -> SplitRow:
 
 
 def _match_slides(slide_ids: set[str], records: Sequence[SlideRecord]) -> dict[str, SlideRecord]:
-    by_key = {id_key(record.slide_id): record for record in records}
+    index = SlideIndex(record.slide_id for record in records)
+    by_id: dict[str | None, SlideRecord] = {record.slide_id: record for record in records}
     # A spreadsheet respells slide IDs as it does patients' IDs.
     by_number: dict[str, list[SlideRecord]] = {}
     for record in records:
         by_number.setdefault(patient_key(record.slide_id), []).append(record)
     matches = {}
     for slide_id in sorted(slide_ids):
-        match = by_key.get(id_key(slide_id)) or by_key.get(id_key(slide_id_from(slide_id)))
+        match = by_id.get(index.find(slide_id))
         alike = [] if is_spoilt(slide_id) else by_number.get(patient_key(slide_id), [])
         if match is None and len(alike) > 1:
             raise InputError(

@@ -3,14 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from wsi_npc.cohort.headers import HEADERS
 from wsi_npc.cohort.inputs import read_bytes
-from wsi_npc.cohort.manifest import HEADERS
-from wsi_npc.cohort.names import id_key, listing
+from wsi_npc.cohort.names import id_key, is_blank, listing
 from wsi_npc.cohort.splits.values import Split, SplitRow
-from wsi_npc.cohort.tables import Row, read_table
+from wsi_npc.cohort.tables import Problem, Row, read_table, refuse_problems
 from wsi_npc.errors import InputError
 from wsi_npc.files import csv_text, spreadsheet_text, write_atomically
 from wsi_npc.settings import SUBSET_NAMES
@@ -48,10 +48,10 @@ def write_split(split: Split, path: Path, overwrite: bool = False) -> None:
 def append_rows(rows: Sequence[SplitRow], path: Path) -> None:
     """Add rows in the file's own layout, leaving all that it holds as it is."""
     table, content = read_table(path, _HEADERS), read_bytes(path)
-    newline = "\r\n" if b"\r" in content else "\n"
+    held = content.decode(table.encoding)
+    newline = "\r\n" if "\r" in held else "\n"
     text = io.StringIO()
-    if not content.endswith((b"\n", b"\r")):
-        text.write(newline)
+    text.write(held if held.endswith(("\n", "\r")) else held + newline)
     writer = csv.writer(text, delimiter=table.separator, lineterminator=newline)
     for row in rows:
         cells = [""] * len(table.header)
@@ -59,7 +59,10 @@ def append_rows(rows: Sequence[SplitRow], path: Path) -> None:
             value = getattr(row, field)
             cells[position] = "" if value is None else spreadsheet_text(str(value))
         writer.writerow(cells)
-    write_atomically(path, content + text.getvalue().encode())
+    try:
+        write_atomically(path, text.getvalue().encode(table.encoding))
+    except UnicodeEncodeError as error:
+        raise InputError(f"{path} is in an encoding that cannot hold the new IDs. Save it as 'CSV UTF-8'.") from error
 
 
 def _holds(path: Path, split: Split) -> bool:
@@ -78,30 +81,31 @@ def read_split(path: Path) -> Split:
         if column not in table.positions:
             found = listing(filter(None, table.header), 20) or "none"
             raise InputError(f"{path} has no column '{column}'. Its columns are: {found}. Add or rename one.")
-    if not table.rows:
+    if not table.rows and not table.problems:
         raise InputError(f"{path} lists no slides. Make it again with `wsi-npc split --overwrite`.")
     numbered = [column for column in ("fold", "patch") if any(row.cells.get(column) for row in table.rows)]
-    return Split(tuple(dict.fromkeys(_split_row(path, row, numbered) for row in table.rows)))
+    problems = [Problem(row.line, fault) for row in table.rows for fault in _faults(row, numbered)]
+    refuse_problems(path, table.problems + problems)
+    return Split(tuple(dict.fromkeys(map(_split_row, table.rows))))
 
 
-def _split_row(path: Path, row: Row, numbered: list[str]) -> SplitRow:
-    cells = row.cells
-    if not cells["slide_id"]:
-        raise InputError(f"{path}, line {row.line}: the slide ID is missing. Fill it in or delete the row.")
-    subset = SUBSET_NAMES.get(id_key(cells["split"]))
-    if subset is None:
-        raise InputError(
-            f"{path}, line {row.line}: '{cells['split']}' is not a subset. "
-            "Write train, val or test, or delete the row to leave the slide out."
-        )
-    numbers = {}
+def _faults(row: Row, numbered: list[str]) -> Iterator[str]:
+    if not row.cells["slide_id"]:
+        yield "the slide ID is missing. Fill it in or delete the row."
+    if id_key(row.cells["split"]) not in SUBSET_NAMES:
+        yield f"'{row.cells['split']}' is not a subset. Write train, val or test, or delete the row to leave it out."
     for column in numbered:
-        number = float(cells[column].replace(",", ".")) if _NUMBER.fullmatch(cells[column]) else None
-        if number is None or not number.is_integer():
-            raise InputError(
-                f"{path}, line {row.line}: the {column} is '{cells[column]}'. Write a whole number from 0."
-            )
-        numbers[column] = int(number)
-    return SplitRow(
-        cells["slide_id"], cells.get("patient_id") or None, subset, numbers.get("fold"), numbers.get("patch")
-    )
+        if _whole_number(row.cells[column]) is None:
+            yield f"the {column} is '{row.cells[column]}'. Write a whole number from 0."
+
+
+def _whole_number(text: str) -> int | None:
+    number = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+    return int(number) if number is not None and number.is_integer() else None
+
+
+def _split_row(row: Row) -> SplitRow:
+    cells = row.cells
+    fold, patch = _whole_number(cells.get("fold", "")), _whole_number(cells.get("patch", ""))
+    patient_id = None if is_blank(cells.get("patient_id", "")) else cells["patient_id"]
+    return SplitRow(cells["slide_id"], patient_id, SUBSET_NAMES[id_key(cells["split"])], fold, patch)

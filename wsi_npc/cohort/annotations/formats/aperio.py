@@ -1,5 +1,6 @@
 """Aperio ImageScope's XML, in which an `Annotation` is a layer of regions."""
 
+import math
 import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
@@ -7,20 +8,35 @@ from xml.etree.ElementTree import Element
 import numpy as np
 import shapely
 
-from wsi_npc.cohort.annotations.frames import Drawing
-from wsi_npc.cohort.annotations.shapes import NO_AREA, Points, ellipse, joined, points, polygon
+from wsi_npc.cohort.annotations.frames import Drawing, SlideGeometry, scale_by_resolution
+from wsi_npc.cohort.annotations.shapes import (
+    NO_AREA,
+    Points,
+    ellipse,
+    gap_of,
+    is_open,
+    joined,
+    number,
+    points,
+    polygon,
+    rectangle,
+    repaired,
+)
+from wsi_npc.settings import Frame
 
 MAX_OPEN_STROKES = 5_000
 _AUTOMATIC_NAME = re.compile(r"layer \d+|description|", re.IGNORECASE)
-_OPEN_GAP = 0.2  # between a stroke's ends, as a share of its length, above which it may be part of an outline
 _JOIN_GAP = 0.05  # between two strokes, as a share of the gap that the first leaves open
 
 
-def read_aperio(root: Element) -> Iterator[Drawing]:
+def read_aperio(root: Element, slide: SlideGeometry, frame: Frame | None) -> Iterator[Drawing]:
+    """A `frame` that the user gave is in the slide's own pixels, whatever resolution the file states."""
+    stated_mpp = number(root.get("MicronsPerPixel", "").strip() or 0)
+    scale = 1.0 if frame else scale_by_resolution(stated_mpp, slide)
     for layer in root.iterfind("{*}Annotation"):
         regions = layer.findall("{*}Regions/{*}Region")
         negative = [region for region in regions if _is_negative(region)]
-        holes = shapely.STRtree(list(_shapes(negative)))
+        holes = shapely.STRtree([repaired(hole) for hole in _shapes(negative)])
         own_name, fallback = _given_name(layer.get("Name")), _attribute_name(layer) or _colour_name(layer)
         by_name: dict[str, list[Element]] = {}
         for region in regions:
@@ -28,9 +44,16 @@ def read_aperio(root: Element) -> Iterator[Drawing]:
                 by_name.setdefault(own_name or _given_name(region.get("Text")) or fallback, []).append(region)
         for name, named in by_name.items():
             for shape in _shapes(named):
-                # A region inside a hole is an island, and stays.
-                cuts = [hole for hole in holes.geometries[holes.query(shape)] if not hole.covers(shape)]
-                yield Drawing(name, shape.difference(joined(cuts)) if cuts else shape, "canvas")
+                yield Drawing(name, _without(holes, shape), "canvas", scale=(scale, scale))
+
+
+def _without(holes: shapely.STRtree, shape: shapely.Geometry) -> shapely.Geometry:
+    near = holes.geometries[holes.query(shape)]
+    if not len(near):
+        return shape
+    shape = repaired(shape)
+    # A region inside a hole is an island, and stays.
+    return shape.difference(joined([hole for hole in near if not hole.covers(shape)]))
 
 
 def _is_negative(region: Element) -> bool:
@@ -60,20 +83,14 @@ def _shapes(regions: list[Element]) -> Iterator[shapely.Geometry]:
             case "2" | "ellipse", 2:
                 yield ellipse(corners)
             case "1" | "rectangle", 2:
-                yield polygon(shapely.get_coordinates(shapely.box(*corners.ravel())))
-            case "0", 2:
-                open_strokes.append(corners)
-            case "0", count if count > 2 and _gap(corners) > _OPEN_GAP * shapely.LineString(corners).length:
+                yield rectangle(corners)
+            case "0", count if count >= 2 and is_open(corners):
                 open_strokes.append(corners)
             case "0" | "1" | "2" | "polygon" | "rectangle" | "ellipse", _:
                 yield polygon(corners)
             case _:  # arrows, rulers and pins
                 yield NO_AREA
     yield from map(polygon, _join_strokes(open_strokes))
-
-
-def _gap(stroke: Points) -> float:
-    return float(np.hypot(*(stroke[0] - stroke[-1])))
 
 
 def _join_strokes(strokes: list[Points]) -> Iterator[Points]:
@@ -86,14 +103,19 @@ def _join_strokes(strokes: list[Points]) -> Iterator[Points]:
             continue
         ends[index] = np.inf
         chain, pieces = [stroke], [stroke]
-        reach = _JOIN_GAP * _gap(stroke)
-        while not (closed := np.hypot(*(chain[-1][-1] - stroke[0])) <= reach):
+        reach = _JOIN_GAP * gap_of(stroke)
+        closed = gap_of(stroke) <= reach
+        while not closed:
             distances = np.linalg.norm(ends - chain[-1][-1], axis=2)
             nearest, end = divmod(int(distances.argmin()), 2)
-            next_reach = max(reach, _JOIN_GAP * _gap(strokes[nearest]))
+            next_reach = max(reach, _JOIN_GAP * gap_of(strokes[nearest]))
             if distances[nearest, end] > next_reach:
                 break
             reach, ends[nearest] = next_reach, np.inf
             pieces.append(strokes[nearest])
-            chain.append(strokes[nearest][:: -1 if end else 1])
-        yield from [np.concatenate(chain)] if closed else pieces
+            chain.append(strokes[nearest][::-1] if end else strokes[nearest])
+            closed = math.dist(chain[-1][-1], stroke[0]) <= reach
+        if closed:
+            yield np.concatenate(chain)
+        else:
+            yield from pieces

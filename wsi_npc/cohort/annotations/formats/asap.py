@@ -15,4 +15,4 @@ def read_asap(root: Element) -> Iterator[Drawing]:
         corners = sorted(annotation.iterfind("{*}Coordinates/{*}Coordinate"), key=lambda c: float(c.get("Order", 0)))
         encloses = annotation.get("Type", "polygon").strip().lower() in _AREA_TYPES
         shape = polygon(points([(corner.get("X"), corner.get("Y")) for corner in corners])) if encloses else NO_AREA
-        yield Drawing("" if group == "None" else group, shape, "canvas")
+        yield Drawing("" if group == "None" else group, shape, "canvas", annotation.get("Name", "").strip())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wsi_npc.cohort.tables import read_table
+from wsi_npc.cohort.tables import read_table, refuse_problems
 from wsi_npc.errors import InputError
 
 ALL_FIELDS = "showMeta=true&showWKT=true&showTerm=true&showImage=true"
@@ -117,9 +117,10 @@ def read_csv(path: Path, listings: Listings) -> list[CytomineShape]:
     table = read_table(path, _CSV_HEADERS)
     if not {"wkt", "term"} <= table.positions.keys():
         raise InputError(
-            f"{path} is not an annotation file: it is not GeoJSON or XML, and has no WKT and Term columns. "
+            f"{path} is not an annotation file: it has no WKT and Term columns, nor Slideflow's X_base and Y_base. "
             "Cytomine's CSV report has no outlines; download the annotations through its API."
         )
+    refuse_problems(path, table.problems)
     shapes = []
     for line, cells in table.rows:
         place, image = f"{path}, line {line}", _id_text(cells.get("image", ""))

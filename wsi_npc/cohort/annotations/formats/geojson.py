@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-import shapely
-
-from wsi_npc.cohort.annotations.frames import Drawing
-from wsi_npc.cohort.annotations.shapes import NO_AREA, joined, points, polygon
+from wsi_npc.cohort.annotations.frames import Drawing, Grounds
+from wsi_npc.cohort.annotations.naming import given_name
+from wsi_npc.cohort.annotations.shapes import multipolygons
 from wsi_npc.settings import Frame
 
+_CAPTION_KEYS = ("label", "class", "class_name", "name")
+_QUPATH_KEYS = {"objectType", "object_type", "isLocked"}
 _OLD_OBJECT_IDS = ("PathDetectionObject", "PathCellObject", "PathTileObject", "PathRootObject", "TMACoreObject")
 
 
@@ -16,10 +17,26 @@ def read_geojson(document: Any) -> Iterator[Drawing]:
     features = list(_features(document))
     # Cytomine leaves the key out of an outline without a term, so one feature speaks for the file.
     frame: Frame = "cytomine" if any("path_class_name" in _properties(f) for f in features) else "qupath"
-    for feature in filter(_is_annotation, features):
+    grounds: Grounds = "tool" if frame == "cytomine" else _grounds(features)
+    annotations = list(filter(_is_annotation, features))
+    shapes = multipolygons([_polygons(feature["geometry"]) for feature in annotations])
+    for feature, shape in zip(annotations, shapes, strict=True):
         properties = _properties(feature)
         name = _class_name(properties.get("classification") or properties.get("path_class_name"))
-        yield Drawing(name, _area(feature["geometry"]), frame)
+        yield Drawing(name, shape, frame, "" if name else _caption(properties), grounds)
+
+
+def _caption(properties: dict[str, Any]) -> str:
+    captions = [_class_name(properties[key]) for key in _CAPTION_KEYS if key in properties]
+    return next(filter(given_name, captions), captions[0] if captions else "")
+
+
+def _grounds(features: list[dict[str, Any]]) -> Grounds:
+    """Cytomine's older exports are upside down, and have no class or other mark to know them by."""
+    keys = {key for feature in features for key in _properties(feature)}
+    if keys & _QUPATH_KEYS:
+        return "tool"
+    return "custom" if keys & {"classification", *_CAPTION_KEYS} else "none"
 
 
 def _features(node: Any) -> Iterator[dict[str, Any]]:
@@ -61,22 +78,16 @@ def _class_name(classification: Any) -> str:
     return "" if classification is None else str(classification).strip()
 
 
-def _area(geometry: Any) -> shapely.Geometry:
+def _polygons(geometry: Any) -> list[Any]:
     if geometry is None:
-        return NO_AREA
+        return []
     match geometry["type"]:
         case "Polygon":
-            return _polygon(geometry["coordinates"])
+            return [geometry["coordinates"]]
         case "MultiPolygon":
-            return joined([_polygon(rings) for rings in geometry["coordinates"]])
+            return list(geometry["coordinates"])
         case "GeometryCollection":
-            return joined([_area(part) for part in geometry["geometries"]])
+            return [polygon for part in geometry["geometries"] for polygon in _polygons(part)]
         case "Point" | "MultiPoint" | "LineString" | "MultiLineString":
-            return NO_AREA
+            return []
     raise ValueError(f"'{geometry['type']}' is not a GeoJSON geometry")
-
-
-def _polygon(rings: Any) -> shapely.Geometry:
-    if not isinstance(rings, list):
-        raise ValueError("a polygon's coordinates are not a list")
-    return polygon(points(rings[0]), [points(ring) for ring in rings[1:]]) if rings else NO_AREA
