@@ -204,6 +204,13 @@ def test_faded_or_dense_tissue_is_read_or_counted_as_hidden(kind, density):
     assert plan.tissue.sum() + gaps == pytest.approx((pixels != GLASS).any(2).sum() / PATCH, rel=0.05)
 
 
+def test_pale_tissue_that_faint_pen_turns_grey_is_counted_as_hidden(solid):
+    pale = GLASS * (two_fragments(solid) / GLASS) ** 0.3
+    pale[:, 2016:] *= 0.55
+    plan = plan_of(save("a.tif", pale))
+    assert plan.tissue.sum() + plan.under_ink.share.sum() == pytest.approx(25 + 16, rel=0.1)
+
+
 def test_a_fallback_resolution_only_fills_in(solid):
     tifffile.imwrite("none.tif", solid, **TILED)
     tifffile.imwrite("absurd.tif", solid, **TILED, resolution=(72, 72), resolutionunit="inch")

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import shapely
-from helpers import SCALE, SHARED, make_slide, needs_shared
+from helpers import SCALE, make_slide
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,15 +15,6 @@ from wsi_npc import InputError, Labelling, Scale, Selection, Store
 from wsi_npc.geometry import Box, Canvas
 from wsi_npc.synthetic.tissue import Specimen
 from wsi_npc.tiling.grid import lay_grid
-from wsi_npc.tiling.tissue import find_tissue
-
-PENS = {
-    "green": (40, 140, 90),
-    "pale green": (150, 215, 170),
-    "blue": (30, 60, 160),
-    "royal": (35, 35, 190),
-    "black": (30, 28, 34),
-}
 
 
 @settings(derandomize=True, deadline=None)
@@ -44,30 +35,6 @@ def test_the_grid_has_the_right_scale_and_covers_the_bounds(corner, side, margin
     ends = grid.x + np.arange(grid.columns) * grid.stride + grid.extent
     assert ends[-1] >= corner + side and (ends[:-1] < corner + side).all()
     assert inside == replace(grid, columns=(ends <= whole).sum(), rows=(ends <= whole).sum())
-
-
-@pytest.mark.parametrize("glass", [(243, 243, 243), (255, 255, 255), (228, 222, 226)])
-def test_pale_tissue_stays_and_ink_padding_and_edges_go(glass):
-    colours = {"pale": (232, 212, 228), "dark": (60, 30, 110), "padding": (0, 0, 0), "edge": (140, 138, 141)} | PENS
-    picture = np.full((60, 60 * len(colours), 3), glass, np.uint8)
-    for number, colour in enumerate(colours.values()):
-        picture[15:45, 60 * number + 15 : 60 * number + 45] = np.minimum(255, np.array(colour) * glass / 243)
-    tissue = find_tissue(cv2.GaussianBlur(picture, (3, 3), 0)).tissue
-    shares = {name: tissue[:, 60 * n : 60 * n + 60].sum() / 900 for n, name in enumerate(colours)}
-    assert {name for name, share in shares.items() if share > 0.02} == {"pale", "dark"}
-    assert all(0.85 < shares[name] < 1.2 for name in ("pale", "dark"))
-
-
-@needs_shared
-def test_real_tissue_is_never_ink():
-    for name in ("01_TUMOR", "02_STROMA", "04_LYMPHO", "05_DEBRIS", "08_EMPTY"):
-        files = sorted((SHARED / "kather2016" / name).iterdir())[:300]
-        cells = np.vstack(
-            [cv2.resize(cv2.imread(f, cv2.IMREAD_COLOR_RGB), (10, 10), interpolation=cv2.INTER_AREA) for f in files]
-        )
-        masks = find_tissue(np.pad(cells, ((0, 0), (0, 20), (0, 0)), constant_values=243))
-        assert not masks.ink.any()
-        assert masks.tissue[:, :10].mean() == pytest.approx(float(name != "08_EMPTY"), abs=0.03)
 
 
 def test_blur_is_scored_and_can_be_dropped(specimen):

@@ -139,17 +139,18 @@ def _open_tiff(path: Path, reference: OpenSlideReader | None, resources: ExitSta
         raise
     if reference is not None and reference.description.vendor != "generic-tiff":
         description = reference.description
+        if description.vendor == "aperio" and tiff.ends_unwritten():
+            raise cut_short()
         direct = tiff.matching(reference.level_sizes, description) if description.vendor == "aperio" else None
         return Readers(description, reference, direct).of_stack(tiff.focal_planes())
-    if reference is None and tiff.is_cut_short():
+    if tiff.is_cut_short():
         raise cut_short()
     scans = tiff.scans()
     for scan in scans:
         refuse_hollow_levels(scan)
     if reference is not None and tiff.is_what_openslide_sees(scans, reference.level_sizes):
         description = replace(reference.description, mpp=scans[0].mpp or reference.description.mpp)
-        return Readers(description, reference, tiff.matching(reference.level_sizes, description)).of_stack(
-            scans[0].planes
-        )
+        direct = tiff.matching(reference.level_sizes, description)
+        return Readers(description, reference, direct).of_stack(scans[0].planes)
     description, layout = tiff.standalone(scans)
     return Readers(description, None, layout, "tifffile")

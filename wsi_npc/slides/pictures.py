@@ -18,7 +18,12 @@ _MICRONS_PER_INCH = 25_400
 _COARSEST_STATED_MPP = 2.0  # a coarser figure is a screen's or a printer's
 
 
-def too_large() -> SlideError:
+def refuse_too_large(pixel_count: int) -> None:
+    if pixel_count > MOST_UNTILED_PIXELS:
+        raise _too_large()
+
+
+def _too_large() -> SlideError:
     return SlideError(
         f"The image has no tiles and over {MOST_UNTILED_PIXELS:,} pixels, which is the limit. "
         "Export it as a tiled, pyramidal TIFF."
@@ -46,8 +51,7 @@ class PictureLayout:
             (width, height), dots_per_inch = image.size, image.info.get("dpi", (0, 0))
             vendor = str(image.format).lower()
             frames = getattr(image, "n_frames", 1) if vendor != "mpo" else 1  # a camera's second frame is a preview
-        if width * height > MOST_UNTILED_PIXELS:
-            raise too_large()
+        refuse_too_large(width * height)
         across, down = map(float, dots_per_inch)
         is_scan = min(across, down) >= _MICRONS_PER_INCH / _COARSEST_STATED_MPP
         mpp = (_MICRONS_PER_INCH / across, _MICRONS_PER_INCH / down) if is_scan else None
@@ -59,7 +63,7 @@ class PictureLayout:
             with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
                 return Image.open(self._path, formats=_FORMATS)
         except Image.DecompressionBombError as error:
-            raise too_large() from error
+            raise _too_large() from error
         except (OSError, ValueError) as error:
             raise SlideError("The image is damaged, or is not what its name says. Copy or export it again.") from error
 

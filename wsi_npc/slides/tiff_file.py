@@ -12,7 +12,7 @@ import numpy as np
 import tifffile
 
 from wsi_npc.errors import SlideError
-from wsi_npc.slides.pictures import MOST_UNTILED_PIXELS, too_large
+from wsi_npc.slides.pictures import refuse_too_large
 from wsi_npc.slides.planes import (
     Description,
     Layout,
@@ -79,6 +79,13 @@ class TiffFile:
         is_compressed = all(page.compression != _UNCOMPRESSED for page in self._pages if page.tags)
         return is_compressed and not any(handle.read(_TAIL_BYTES))
 
+    def ends_unwritten(self) -> bool:
+        """Whether the scan's last tile is zeros. A scanner's file may end in others, where its label was wiped."""
+        length = min(self._first.databytecounts[-1], _TAIL_BYTES)
+        self._file.filehandle.seek(self._first.dataoffsets[-1])
+        data = self._file.filehandle.read(length)
+        return self._first.compression != _UNCOMPRESSED and bool(data) and not any(data)
+
     def is_what_openslide_sees(self, scans: Sequence[TiffImage], sizes: Sequence[tuple[int, int]]) -> bool:
         """OpenSlide shows the first page, and takes every reduced page for one of its levels."""
         scan = scans[0]
@@ -115,8 +122,7 @@ class TiffFile:
         readable = [scan for scan in scans if scan.base.is_readable]
         if not readable:
             raise SlideError("This TIFF is not an 8-bit colour image. Export the slide as brightfield RGB.")
-        if sum(math.prod(scan.base.size) for scan in readable if not scan.base.is_tiled) > MOST_UNTILED_PIXELS:
-            raise too_large()
+        refuse_too_large(sum(math.prod(scan.base.size) for scan in readable if not scan.base.is_tiled))
         # A scan without a resolution cannot be put on one canvas with those that have one.
         return [scan for scan in readable if scan.mpp] or readable
 

@@ -6,12 +6,12 @@ import cv2
 import numpy as np
 
 from wsi_npc.geometry import Mask, Pixels
-from wsi_npc.tiling.morphology import grown, shrunk, window_around
+from wsi_npc.tiling.morphology import enlarged, grown, shrunk, window_around, without_gaps
 from wsi_npc.tiling.texture import graininess
 
-_WORKING_SIDE = 1200
-_LEAST_GRAIN = 0.035
-_PADDING_LEVEL, _OPAQUE_LEVEL = 5, 70
+_WORKING_SIDE = 800
+_LEAST_GRAIN, _DARK_LEVELS = 0.014, 80
+_PADDING_LEVEL, _OPAQUE_LEVEL, _GAP_LEVEL = 5, 70, 190
 _NARROWEST_BLOT_MICRONS, _WIDEST_STROKE_MICRONS = 400, 2500
 _LONGEST_BLOT = 3.5  # times its width
 
@@ -24,16 +24,17 @@ def hidden_by_ink(pixels: Pixels, tissue: Mask, ink: Mask, mpp: float) -> Mask:
     step = math.ceil(max(height, width) / _WORKING_SIDE)
     coarse_ink, coarse_tissue = ink[::step, ::step], tissue[::step, ::step]
     guessed = _between_tissue(coarse_tissue, coarse_ink) | _blots(pixels[::step, ::step], coarse_ink, mpp * step)
-    guessed = guessed.repeat(step, 0).repeat(step, 1)[:height, :width]
-    return ink & (guessed | _shows_through(pixels, ink))
+    return ink & (enlarged(guessed, step, (height, width)) | _shows_through(pixels, ink))
 
 
 def _shows_through(pixels: Pixels, ink: Mask) -> Mask:
-    box = window_around(ink, 10)
-    # At a stroke's rim the grain may be its neighbour's.
-    grainy = shrunk(ink[box], 5) & (graininess(pixels[box]) > _LEAST_GRAIN)
+    box = window_around(ink, 1)
+    # At a stroke's rim, and at gaps in it, the grain is not what lies beneath.
+    gaps = cv2.inRange(pixels[box], (_GAP_LEVEL,) * 3, (255,) * 3) > 0
+    interior = shrunk(ink[box], 10)
+    grainy = shrunk(interior & ~grown(gaps, 5) & (graininess(pixels[box], _DARK_LEVELS) > _LEAST_GRAIN), 3)
     showing = np.zeros_like(ink)
-    showing[box] = grown(shrunk(grainy, 2), 8)
+    showing[box] = without_gaps(grown(grainy, 3), 12) | (grown(grainy, 14) & ~interior)
     return showing
 
 
@@ -62,14 +63,17 @@ def _at_last_opening(blocked: Mask, values: Mask) -> Mask:
 
 def _blots(pixels: Pixels, ink: Mask, mpp: float) -> Mask:
     """Opaque ink that could cover a fragment. A scanner's padding is blacker than any ink, and reaches the edge."""
-    black = pixels.max(2) <= _PADDING_LEVEL
+    black = cv2.inRange(pixels, (0, 0, 0), (_PADDING_LEVEL,) * 3) > 0
     _, regions = cv2.connectedComponents(np.pad(black, 1, constant_values=True).view(np.uint8))
     padding = regions[1:-1, 1:-1] == regions[0, 0]
-    opaque = np.pad(ink & (pixels[..., 1] < _OPAQUE_LEVEL) & ~padding, 1).view(np.uint8)
-    count, marks, stats, _ = cv2.connectedComponentsWithStats(opaque)
+    drawn = np.pad(ink & ~grown(padding, 3), 1)
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(drawn.view(np.uint8))
+    marks, areas = np.asarray(labels, np.int32), stats[:, cv2.CC_STAT_AREA]
     widths = np.zeros(count, np.float32)
-    inside = opaque.view(bool)
-    np.maximum.at(widths, marks[inside], 2 * cv2.distanceTransform(opaque, cv2.DIST_L2, 3)[inside])
-    is_compact = stats[:, cv2.CC_STAT_AREA] <= _LONGEST_BLOT * widths**2
-    is_blot = widths * mpp >= np.where(is_compact, _NARROWEST_BLOT_MICRONS, _WIDEST_STROKE_MICRONS)
-    return grown(np.take(is_blot, np.asarray(marks[1:-1, 1:-1], np.int32)), 3)
+    np.maximum.at(widths, marks[drawn], 2 * cv2.distanceTransform(drawn.view(np.uint8), cv2.DIST_L2, 3)[drawn])
+    is_opaque = np.bincount(marks[np.pad(pixels[..., 1] < _OPAQUE_LEVEL, 1) & drawn], minlength=count) > areas / 2
+    is_compact = areas <= _LONGEST_BLOT * widths**2
+    # A dot is about as wide as the same pen's strokes.
+    narrowest = max(_NARROWEST_BLOT_MICRONS / mpp, 1.25 * widths[~is_compact].max(initial=0))
+    is_blot = is_opaque & (widths >= np.where(is_compact, narrowest, _WIDEST_STROKE_MICRONS / mpp))
+    return np.asarray(is_blot[marks[1:-1, 1:-1]])

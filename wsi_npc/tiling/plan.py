@@ -62,6 +62,8 @@ class PatchPlan:
             return "No tissue was found: the slide is dark, like a fluorescence scan. Only brightfield can be used."
         if not self.grid.rows * self.grid.columns:
             return "No tissue was found: the slide is smaller than one patch. Lower --mpp or --patch-size."
+        if len(self.under_ink.coords):
+            return "No tissue can be read: it is under ink, grey or too dense. Clean the slide and scan it in colour."
         return "No tissue was found: the slide looks blank. If it holds only specks of tissue, lower --min-tissue."
 
 
@@ -89,7 +91,7 @@ def plan_patches(
     shares = partial(_shares, overview=overview, grid=grid)
 
     if tissue_region is None:
-        masks = find_tissue(pixels, slide.description.background)
+        masks = find_tissue(pixels, slide.description.background, overview_mpp)
     else:
         masks = TissueMasks(drawn_on(overview, slide.canvas, tissue_region), np.zeros(pixels.shape[:2], bool))
     tissue, ink = shares(masks.tissue), shares(masks.ink)
