@@ -136,6 +136,16 @@ def test_every_scan_is_read_and_no_label_or_overview(specimen, solid, container)
     assert abs(second.astype(int) - solid[:, :900]).mean() < 4
 
 
+def test_a_scan_without_a_resolution_is_omitted_and_a_reduced_copy_is_not_a_scan(solid):
+    large = np.tile(solid, (2, 2, 1))
+    for name, second, omits in [("copy.ome.tif", large[::2, ::2], False), ("scan.ome.tif", large[:2100, :2100], True)]:
+        with tifffile.TiffWriter(name) as writer:
+            writer.write(large, **TILED, metadata=OME_SCALE)
+            writer.write(second, **TILED)
+        with Slide(Path(name)) as slide:
+            assert slide.canvas[:2] == (2400, 2400) and (slide.description.omitted is not None) == omits
+
+
 @pytest.mark.parametrize("name", ["z.ome.tif", "imagej.tif", "z.svs", "z.dcm", "z/1.dcm", "a.mrxs"])
 def test_a_z_stack_says_that_planes_are_omitted(solid, mrxs, name):
     stack = np.stack([solid[:300, :300]] * 3)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -52,6 +52,10 @@ class Level:
         (width, height), (full_width, full_height) = self.size, other.size
         return 0 < width < full_width and abs(height - full_height * width / full_width) < 2
 
+    def is_whole_fraction_of(self, other: "Level") -> bool:
+        full_width, width = other.size[0], self.size[0]
+        return abs(full_width / round(full_width / width) - width) < 1.5
+
 
 @dataclass
 class TiffImage:
@@ -61,10 +65,10 @@ class TiffImage:
     name: str
     mpp: tuple[float, float] | None
     planes: int = 1
-    base: Level = field(init=False)
 
-    def __post_init__(self) -> None:
-        self.base = self.levels[0]
+    @property
+    def base(self) -> Level:
+        return self.levels[0]
 
     def add_level(self, level: Level) -> None:
         is_new = all(level.size[0] != known.size[0] for known in self.levels)
@@ -134,11 +138,16 @@ def _is_level_of(image: TiffImage, level: Level, mpp: tuple[float, float] | None
     """A second scan can have the first one's shape, but then its size is unrelated, and it covers other glass."""
     if not level.is_reduced_from(image.base):
         return False
-    full_width, width = image.base.size[0], level.size[0]
-    is_whole_fraction = abs(full_width / round(full_width / width) - width) < 1.5
-    if level.pages[0].is_reduced or is_whole_fraction or not mpp or not image.mpp or mpp[0] > MPP_RANGE[1]:
+    if level.pages[0].is_reduced or level.is_whole_fraction_of(image.base):
         return True
-    return math.isclose(mpp[0] * width, image.mpp[0] * full_width, rel_tol=0.01)
+    if not mpp or not image.mpp or mpp[0] > MPP_RANGE[1]:
+        return True
+    return _covers_as_much(image, level, mpp)
+
+
+def _covers_as_much(image: TiffImage, level: Level, mpp: tuple[float, float]) -> bool:
+    microns_across = mpp[0] * level.size[0]
+    return image.mpp is not None and math.isclose(microns_across, image.mpp[0] * image.base.size[0], rel_tol=0.01)
 
 
 def _tag_mpp(page: Page, in_microns: bool = False) -> tuple[float, float] | None:
@@ -174,5 +183,6 @@ def _is_copy_of(scan: TiffImage, image: TiffImage) -> bool:
     """Converters can write a pyramid's levels as images of their own: smaller, but of the same piece of glass."""
     if scan.mpp is None or not image.base.is_reduced_from(scan.base):
         return False
-    microns_across = scan.mpp[0] * scan.base.size[0]
-    return image.mpp is None or math.isclose(image.mpp[0] * image.base.size[0], microns_across, rel_tol=0.01)
+    if image.mpp is None:
+        return image.base.is_whole_fraction_of(scan.base)
+    return _covers_as_much(scan, image.base, image.mpp)
