@@ -136,6 +136,16 @@ def test_every_scan_is_read_and_no_label_or_overview(specimen, solid, container)
     assert abs(second.astype(int) - solid[:, :900]).mean() < 4
 
 
+def test_a_scan_without_a_resolution_is_omitted_and_a_reduced_copy_is_not_a_scan(solid):
+    large = np.tile(solid, (2, 2, 1))
+    for name, second, omits in [("copy.ome.tif", large[::2, ::2], False), ("scan.ome.tif", large[:2100, :2100], True)]:
+        with tifffile.TiffWriter(name) as writer:
+            writer.write(large, **TILED, metadata=OME_SCALE)
+            writer.write(second, **TILED)
+        with Slide(Path(name)) as slide:
+            assert slide.canvas[:2] == (2400, 2400) and (slide.description.omitted is not None) == omits
+
+
 @pytest.mark.parametrize("name", ["z.ome.tif", "imagej.tif", "z.svs", "z.dcm", "z/1.dcm", "a.mrxs"])
 def test_a_z_stack_says_that_planes_are_omitted(solid, mrxs, name):
     stack = np.stack([solid[:300, :300]] * 3)
@@ -202,6 +212,13 @@ def test_faded_or_dense_tissue_is_read_or_counted_as_hidden(kind, density):
     plan = plan_of(save("a.tif", GLASS * (pixels / GLASS) ** density))
     gaps = plan.too_sparse.share.sum() + (plan.under_ink.share.sum() if density > 1 else 0)
     assert plan.tissue.sum() + gaps == pytest.approx((pixels != GLASS).any(2).sum() / PATCH, rel=0.05)
+
+
+def test_pale_tissue_that_faint_pen_turns_grey_is_counted_as_hidden(solid):
+    pale = GLASS * (two_fragments(solid) / GLASS) ** 0.3
+    pale[:, 2016:] *= 0.55
+    plan = plan_of(save("a.tif", pale))
+    assert plan.tissue.sum() + plan.under_ink.share.sum() == pytest.approx(25 + 16, rel=0.1)
 
 
 def test_a_fallback_resolution_only_fills_in(solid):
