@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
-from wsi_npc.batch.isolation import Failure
+from wsi_npc.batch.isolation import attempt
 from wsi_npc.batch.runner import BatchReport, run_slides
 from wsi_npc.batch.slide_source import optional_manifest, slide_sources
-from wsi_npc.cohort.records import unlisted_error
 from wsi_npc.errors import InputError
 from wsi_npc.reports.preview import preview_png
 from wsi_npc.settings import DEFAULT_MPP, STORE, Compression, Compute, Labelling, Scale, Selection, StrPath
@@ -40,10 +40,11 @@ def tile(
     """Cut slides into patches, at 0.5 µm/px unless `scale` says otherwise. Finished slides are skipped."""
     if annotations is None and labelling != Labelling():
         raise InputError("Options for labelling were given without annotations. Add --annotations.")
-    sources = slide_sources(paths, optional_manifest(manifest, columns), slide_mpp, override_mpp)
-    unlisted = [source.slide_id for source in sources if manifest and not source.listed]
-    if len(unlisted) == len(sources):
-        raise unlisted_error(str(manifest), unlisted)
+    rows = optional_manifest(manifest, columns)
+    sources = slide_sources(paths, rows, slide_mpp, override_mpp)
+    unlisted = [source.slide_id for source in sources if rows and not source.listed]
+    if rows and len(unlisted) == len(sources):
+        rows.records_of(unlisted)  # raises: this is another cohort's manifest
     slide_ids, outlines = [source.slide_id for source in sources], {}
     if annotations is not None:
         from wsi_npc.cohort.annotations import match_annotations
@@ -65,7 +66,8 @@ def tile(
     ]
     report = run_slides(jobs, compute)
     for slide_id in unlisted:
-        report.add(slide_id, Failure(str(unlisted_error(str(manifest), [slide_id])), wrong_input=True))
+        assert rows is not None
+        report.add(slide_id, attempt(partial(rows.records_of, [slide_id])))
     store.unify_classes()
     if report.done:
         log.info("Wrote %s. Pictures of the kept patches are in %s.", out, previews_of(Path(out)))

@@ -20,23 +20,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": slide_commands.demo,
-    "info": data_commands.info,
-    "tile": data_commands.tile,
-    "import": data_commands.import_patches,
-    "split": data_commands.split,
-    "train": model_commands.train,
-    "evaluate": model_commands.evaluate,
-    "classify": slide_commands.classify,
-    "view": slide_commands.view,
-    "calibrate": slide_commands.calibrate,
-    "explain": model_commands.explain,
-    "profile": model_commands.profile,
-    "run": model_commands.run,
-}
-for name, command in _COMMANDS.items():
-    app.command(name)(command)
+for group in (data_commands, model_commands, slide_commands):
+    for name, command in group.COMMANDS.items():
+        app.command(name)(command)
 
 
 def _print_version(asked: bool) -> None:

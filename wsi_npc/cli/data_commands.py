@@ -1,6 +1,7 @@
 """Commands that prepare and describe data."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -161,3 +162,6 @@ def split(
     header = "fold", "subset", "class", "patients", "slides", "patches"
     rows = [(c.fold, c.subset, c.name, c.patients, c.slides, c.patches) for c in counts]
     print_table([row[skip:] for row in (header, *rows)], 3 - skip)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"info": info, "tile": tile, "import": import_patches, "split": split}

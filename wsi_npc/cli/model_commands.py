@@ -1,6 +1,7 @@
 """Commands that train, test and examine models."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -188,3 +189,12 @@ def run(
         print()
     print_table(table_cells(report.rows), 2)
     finish(report)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "train": train,
+    "evaluate": evaluate,
+    "explain": explain,
+    "profile": profile,
+    "run": run,
+}

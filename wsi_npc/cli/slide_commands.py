@@ -1,6 +1,7 @@
 """Commands that turn slides into results."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -140,3 +141,6 @@ def view(
         if browser:
             threading.Thread(target=webbrowser.open, args=(viewer.url,), daemon=True).start()
         viewer.wait()
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"demo": demo, "classify": classify, "view": view, "calibrate": calibrate}

@@ -52,11 +52,17 @@ class View:
         for (left, top), _, (right, bottom), _ in self.squares(coords, extent):
             pixels[max(top, 0) : bottom, max(left, 0) : right] = colour
 
-    def trace(self, pixels: Pixels, shape: Any, colour: Colour, thickness: int = 2) -> None:
+    def trace(self, pixels: Pixels, shapes: Sequence[Any], colour: Colour, edged: bool = False) -> None:
+        """Outlines traced from pixels hold thousands of specks, which would hide the tissue: the longest are drawn."""
         import shapely
 
-        rings = [self.place(shapely.get_coordinates(ring)) for ring in shapely.get_rings(shapely.get_parts(shape))]
-        cv2.polylines(pixels, rings, True, colour, thickness, cv2.LINE_AA)
+        rings = shapely.get_rings(shapely.get_parts(np.array(shapes, dtype=object)))
+        longest = rings[np.argsort(shapely.length(rings))[-100:]]
+        lines = [cv2.approxPolyDP(self.place(shapely.get_coordinates(ring)), 1.5, True) for ring in longest]
+        style = cv2.LINE_AA if sum(map(len, lines)) < 2_000 else cv2.LINE_8
+        if edged:
+            cv2.polylines(pixels, lines, True, INK, 4, style)
+        cv2.polylines(pixels, lines, True, colour, 2, style)
 
     def spread(self, cells: Pixels, box: Box) -> Pixels:
         """Stretch an array of cells over `box`; everything outside it is zero."""

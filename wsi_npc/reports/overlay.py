@@ -45,7 +45,7 @@ def draw_overlay(result: SlideResult, call: Call | None, summary: Summary) -> tu
 def _with_foci(view: View, call: Call | None) -> Pixels:
     tissue = view.pixels.copy()
     for number, focus in enumerate(call.foci if call else [], 1):
-        view.trace(tissue, focus.outline, INK)
+        view.trace(tissue, [focus.outline], INK)
         if number <= _NUMBERED_FOCI:
             x, y = view.place(np.array(focus.peak)).tolist()
             (_, top), (_, bottom) = view.place(np.reshape(focus.outline.bounds, (2, 2))).tolist()

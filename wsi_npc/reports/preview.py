@@ -22,9 +22,11 @@ def preview_png(preview: Preview) -> bytes:
         view.fill(marked, places, extent, colour)
     cv2.polylines(marked, view.squares(coords, extent), True, INK)
     picture = blend(marked, 0.6, view.pixels)
+    shapes_by_class: dict[str, list[object]] = {}
     for outline in preview.outlines:
-        view.trace(picture, outline.shape, INK, 4)
-        view.trace(picture, outline.shape, colours.get(id_key(outline.name), INK))
+        shapes_by_class.setdefault(id_key(outline.name), []).append(outline.shape)
+    for key, shapes in shapes_by_class.items():
+        view.trace(picture, shapes, colours.get(key, INK), edged=True)
     sheet = Sheet(PREVIEW_SIDE + 2 * MARGIN + 1)
     sheet.text(preview.slide_id, 20)
     sheet.panels([(f"{len(coords)} patches kept, shown as a grid", picture)], PREVIEW_SIDE)

@@ -181,7 +181,7 @@ class TileJob:
         """Draw the preview of the arrays in `folder`, and return the metadata that go with it and the labels."""
         thumbnail = Thumbnail.decoded(arrays.read_array(folder / "overview"), frame.overview)
         dropped = {reason: arrays.read_array(folder / reason) for reason in ("unread", "blurred", "ink")}
-        coords, mpp = arrays.read_array(folder / "coords"), frame.mpp[0]
+        coords, mpp = arrays.read_array(folder / "coords"), metadata.source_mpp or frame.mpp[0]
         drawn = self._save(Preview(self.slide_id, thumbnail, mpp, metadata.extent, coords, labels, outlines, dropped))
         if outlines:
             log.info("%s: %s.", self.slide_id, labels)
@@ -203,7 +203,7 @@ def _write_frame(plan: PatchPlan, thumbnail: Thumbnail, folder: Path) -> SlideFr
     recorded = slide.description.mpp
     return SlideFrame(
         canvas=slide.description.canvas,
-        mpp=recorded if recorded and sum(recorded) / 2 == slide.mpp else (slide.mpp, slide.mpp),
+        mpp=recorded if recorded and slide.recorded_mpp else (slide.mpp, slide.mpp),
         centre_offset_nm=slide.description.centre_offset_nm,
         overview=thumbnail.box,
     )
