@@ -3,7 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
+import torch
 
+from wsi_npc.files import write_json
 from wsi_npc.models.classifier import Classifier
 from wsi_npc.models.encoders.loading import load_encoder
 from wsi_npc.models.export import export_classifier
@@ -24,5 +27,7 @@ def noise(count, size):
     return np.random.default_rng(0).integers(256, size=(count, size, size, 3), dtype=np.uint8)
 
 
-def cosines(ours, theirs):
-    return (ours * theirs).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
+def save_repository(folder, network, config, weights="model.safetensors"):
+    write_json(Path(folder, "config.json"), config)
+    save = safetensors.torch.save_file if weights.endswith("safetensors") else torch.save
+    save(network.state_dict(), Path(folder, weights))

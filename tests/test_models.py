@@ -10,9 +10,9 @@ import pytest
 import torch
 from networks import build, noise, on_openvino
 
-from wsi_npc.evaluation.complexity import count_gmac
 from wsi_npc.evaluation.grad_cam import grad_cam
-from wsi_npc.models import export
+from wsi_npc.models import graph_files
+from wsi_npc.models.complexity import count_gmac
 from wsi_npc.models.encoders.catalogue import DSR_VGG_VARIANTS
 from wsi_npc.models.encoders.dsr_vgg import ConvNorm
 from wsi_npc.runtimes.torch_runtime import TorchRuntime
@@ -97,7 +97,7 @@ def test_the_exported_graph_equals_the_network_at_an_odd_size(name):
 
 
 def test_weights_too_large_for_one_file_go_in_a_second(monkeypatch):
-    monkeypatch.setattr(export, "LARGEST_WHOLE_GRAPH", 1000)
+    monkeypatch.setattr(graph_files, "LARGEST_WHOLE_GRAPH", 1000)
     model, patches = build("test_resnet", size=32), noise(2, 32)
     np.testing.assert_allclose(on_openvino(model)(patches)[1], TorchRuntime(model, "cpu")(patches)[1], atol=1e-4)
     assert Path("model.onnx").stat().st_size < Path("model.onnx.data").stat().st_size / 10

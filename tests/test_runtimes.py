@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 from helpers import read_json
-from networks import cosines
 
 import wsi_npc
 from wsi_npc import InputError, PatchSet, Store, machine
@@ -17,6 +16,7 @@ from wsi_npc.files import write_json
 from wsi_npc.models.card import read_card
 from wsi_npc.models.classifier import load_classifier
 from wsi_npc.models.model_files import RANGES, model_file_digests
+from wsi_npc.runtimes.features import cosines
 from wsi_npc.runtimes.predictor import Predictor
 from wsi_npc.runtimes.runtime import EXACT, Numerics
 from wsi_npc.runtimes.scorer import Scorer
@@ -41,6 +41,7 @@ def test_the_saved_model_gives_one_answer_and_its_features(cohort, patches):
 def test_threads_may_make_their_first_calls_together(cohort):
     script = f"""
 import sys, threading, numpy
+from wsi_npc.runtimes.features import cosines
 from wsi_npc.runtimes.predictor import Predictor
 sys.setswitchinterval(1e-6)
 scorer, start = Predictor({str(cohort / "model")!r}, "fp32", "cpu").scorer(), threading.Barrier(8)

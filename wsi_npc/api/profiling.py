@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wsi_npc.evaluation.complexity import count_gmac
 from wsi_npc.machine import core_count, resolve_device, threaded_map
 from wsi_npc.models.card import CARD
 from wsi_npc.models.classifier import Classifier
+from wsi_npc.models.complexity import count_gmac
 from wsi_npc.models.encoders.loading import load_encoder
 from wsi_npc.models.export import export_classifier
 from wsi_npc.models.model_files import ONNX

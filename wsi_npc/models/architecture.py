@@ -9,7 +9,6 @@ from wsi_npc.schema import Strict
 Family = Literal["dsr-vgg", "timm", "transformers", "shufflenet", "nasnet"]
 
 USUAL_INPUT = 224
-_SMALLEST_OWN_SIZE, _LARGEST_OWN_SIZE = 64, 512
 
 
 class Normalisation(Strict):
@@ -48,8 +47,3 @@ class HeadSpec(Strict):
 class Architecture(Strict):
     encoder: EncoderSpec
     head: HeadSpec = HeadSpec()
-
-
-def input_size_for(patch_size: int) -> int:
-    """The patches' own size, unless a network cannot take it or a batch would not fit in memory."""
-    return USUAL_INPUT if patch_size > _LARGEST_OWN_SIZE else max(patch_size, _SMALLEST_OWN_SIZE)

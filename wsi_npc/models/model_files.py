@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 
 CARD = "model.json"
+ENCODER = "encoder.json"  # in place of a card, in the folder of a fetched encoder
 WEIGHTS = "weights.safetensors"
 ONNX = "model.onnx"
 ONNX_DATA = "model.onnx.data"  # only beside a graph whose weights would not fit in one file

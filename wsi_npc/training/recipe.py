@@ -8,7 +8,6 @@ import yaml
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from wsi_npc.errors import InputError
-from wsi_npc.models.architecture import input_size_for
 from wsi_npc.schema import Strict, explain_invalid
 from wsi_npc.settings import StrPath
 
@@ -74,9 +73,6 @@ class Recipe(Strict):
         if self.weights and len(self.weights) != len(self.model):
             raise ValueError("`weights` needs one file for each model")
         return self
-
-    def size_for(self, patch_size: int) -> int:
-        return self.input_size or input_size_for(patch_size)
 
 
 def shipped_folder(name: str) -> Path:

@@ -16,7 +16,7 @@ from wsi_npc.models.architecture import HeadSpec
 from wsi_npc.models.card import Calibration
 from wsi_npc.models.classifier import Classifier
 from wsi_npc.models.decision import probabilities_of
-from wsi_npc.models.encoders.loading import load_encoder
+from wsi_npc.models.encoders.loading import load_encoder, usual_input_size
 from wsi_npc.models.familiarity import Familiarity, hues_of
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.training.feasibility import feasible_recipe
@@ -50,7 +50,7 @@ def train_model(
     torch.set_num_threads(min(core_count(), torch.get_num_threads()))
     torch.backends.cudnn.deterministic = True
     torch.manual_seed(seed)
-    size = recipe.size_for(train.size)
+    size = recipe.input_size or usual_input_size(recipe.model, train.size)
     encoder = load_encoder(
         recipe.model, size, pretrained=recipe.pretrained, weights=recipe.weights, inner_stages=recipe.inner_stages
     )

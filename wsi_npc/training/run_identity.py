@@ -1,13 +1,11 @@
 """Whether a finished or interrupted run is the one that is being asked for."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 from wsi_npc.cohort.provenance import Specimen
 from wsi_npc.files import content_digest, digest
 from wsi_npc.models.card import ModelCard
-from wsi_npc.models.encoders.catalogue import folder_digests, local_folder
-from wsi_npc.models.model_files import file_digest
+from wsi_npc.models.encoders.catalogue import folder_digests, local_folder, weights_digests
 from wsi_npc.store.checked_split import CheckedSplit
 from wsi_npc.training.recipe import TUNED_FOR_MUON, Recipe
 
@@ -18,12 +16,6 @@ class SlideLabels(NamedTuple):
     source_mpp: float | None
 
 
-def weights_digests(recipe: Recipe) -> list[str]:
-    """What stands for the recipe's weights files wherever a path may not be kept."""
-    paths = [Path(file).expanduser() for file in recipe.weights]
-    return [file_digest(path) if path.is_file() else "" for path in paths]
-
-
 def run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> str:
     """Changes with the patches, their labels and patients, the recipe and the content of the files that it names."""
     folders = [local_folder(name) for name in recipe.model]
@@ -32,7 +24,7 @@ def run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> str:
         "model": [
             folder_digests(folder) if folder else name for name, folder in zip(recipe.model, folders, strict=True)
         ],
-        "weights": weights_digests(recipe),
+        "weights": weights_digests(recipe.weights),
     }
     if recipe.optimiser == "muon":  # Left to a shipped recipe, these depend on the encoder.
         plan["asked"] = sorted(recipe.model_fields_set & {"optimiser", *TUNED_FOR_MUON})

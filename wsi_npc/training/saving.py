@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wsi_npc.cohort.provenance import Provenance
-from wsi_npc.evaluation.complexity import count_gmac
 from wsi_npc.files import write_json
 from wsi_npc.models.card import ModelCard
-from wsi_npc.models.export import export_classifier, export_weights
+from wsi_npc.models.complexity import count_gmac
+from wsi_npc.models.encoders.catalogue import weights_digests
+from wsi_npc.models.encoders.weights import export_weights
+from wsi_npc.models.export import export_classifier
 from wsi_npc.models.model_files import FAMILIARITY, ONNX, RANGES, WEIGHTS, model_file_digests
 from wsi_npc.runtimes.openvino_runtime import measure_ranges
 from wsi_npc.settings import Scale
 from wsi_npc.training.run import TrainedModel
-from wsi_npc.training.run_identity import weights_digests
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ def save_model(trained: TrainedModel, data: TrainingData, run_digest: str, folde
     if trained.int8_sample is not None:
         write_json(folder / RANGES, measure_ranges(folder / ONNX, trained.int8_sample))
     names = [backbone.spec.name for backbone in encoder]
-    without_paths = trained.recipe.model_copy(update={"model": names, "weights": weights_digests(trained.recipe)})
+    files = weights_digests(trained.recipe.weights)
+    without_paths = trained.recipe.model_copy(update={"model": names, "weights": files})
     card = ModelCard(
         name=encoder.spec.name,
         classes=trained.classes,

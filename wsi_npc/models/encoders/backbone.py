@@ -1,7 +1,8 @@
 """One network that maps images to a feature vector, and the hooks through which it looks after itself."""
 
+import copy
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from wsi_npc.models.architecture import BackboneSpec, Normalisation
 from wsi_npc.models.encoders.catalogue import IMAGENET
 from wsi_npc.models.encoders.weights import State, misfit, our_backbones, read_state
 
+INNER_STAGES = 3
 _COLOURS = 3
 
 
@@ -123,8 +125,14 @@ class Backbone(nn.Module):
         return convolutions[-1]
 
     def for_export(self) -> "Backbone":
-        """Itself, or a copy with the same answers that a CPU runs faster."""
+        """Itself, or a copy with the same answers that a CPU runs faster.
+
+        Attention is best spelt out: PyTorch's fused form exports with a guard that keeps OpenVINO from fusing it.
+        """
         return self
+
+    def copy_sharing_weights(self) -> Self:
+        return copy.deepcopy(self, {id(parameter): parameter for parameter in self.parameters()})
 
 
 def inner_blocks(depth: int) -> list[int]:

@@ -1,5 +1,6 @@
 """The names that a recipe's `model` takes, as data. To offer another encoder, add a line here."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -51,7 +52,7 @@ HUB_ENCODERS = {
     "uni": HubEncoder("MahmoodLab/UNI"),
     "uni2-h": HubEncoder(
         "MahmoodLab/UNI2-h",
-        {"embed_dim": 1536, "depth": 24, "num_heads": 24, "mlp_ratio": 5.33334, "no_embed_class": True},
+        {"embed_dim": 1536, "depth": 24, "num_heads": 24, "mlp_ratio": 5.33334},
         signature=("vit_giant_patch14_224", 1536),
     ),
     "virchow": HubEncoder("paige-ai/Virchow"),
@@ -95,3 +96,9 @@ def folder_digests(folder: Path) -> dict[str, str]:
     """Of the files that an encoder could be read from."""
     suffixes = {".json", ".safetensors", ".bin", ".pth", ".pt"}
     return {path.name: file_digest(path) for path in folder.glob("*") if path.suffix in suffixes and path.is_file()}
+
+
+def weights_digests(files: Iterable[str]) -> list[str]:
+    """What stands for weights files wherever a path may not be kept."""
+    paths = [Path(file).expanduser() for file in files]
+    return [file_digest(path) if path.is_file() else "" for path in paths]

@@ -74,6 +74,17 @@ class Encoder(nn.ModuleList):
         return Encoder([backbone.for_export() for backbone in self], self.size)
 
 
+class FeatureNetwork(nn.Module):
+    """An encoder as a runtime runs it: uint8 patches to a tuple of outputs."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, patches: Tensor) -> tuple[Tensor]:
+        return (self.encoder(as_images(patches)),)
+
+
 def build_backbone(spec: BackboneSpec, size: int, pretrained: bool = False) -> Backbone:
     """Random, unless `pretrained` lets the family's library download its own weights."""
     module, name = _FAMILIES[spec.family]

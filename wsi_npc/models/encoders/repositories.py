@@ -1,6 +1,7 @@
 """Folders in the hub's layouts: a config.json of timm's or of transformers', beside the weights."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,23 @@ from wsi_npc.models.architecture import BackboneSpec, Normalisation
 from wsi_npc.models.encoders.backbone import Backbone
 from wsi_npc.models.encoders.catalogue import HUB_ENCODERS, HubEncoder
 from wsi_npc.models.encoders.encoder import build_backbone
-from wsi_npc.models.encoders.hub import CONFIG, WEIGHT_FILES
+from wsi_npc.models.encoders.hub import CONFIG, PREPROCESSOR, WEIGHT_FILES
 from wsi_npc.models.encoders.weights import State, read_state
 
 _STRAY_ARGUMENTS = ("init_values", "patch_size")  # UNI keeps these beside `model_args`, where timm does not look
-_IGNORED_ARGUMENTS = {"num_classes", "img_size", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path"}
+_NOT_OF_THE_NETWORK = {
+    *("num_classes", "img_size", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path"),
+    *(
+        "model_type",
+        "architectures",
+        "transformers_version",
+        "torch_dtype",
+        "dtype",
+        "id2label",
+        "label2id",
+        "auto_map",
+    ),
+}
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -37,27 +50,47 @@ def load_repository(
 ) -> Backbone:
     """Random without `weights`. A folder's own name may be private, so without `name` it goes by its architecture."""
     config = read_config(folder / CONFIG)
-    architecture = config.get("architecture")
-    if not isinstance(architecture, str):
-        raise InputError(f"{folder / CONFIG} names no `architecture` of timm's, so it is not an encoder.")
-    hub = hub or _recognised(folder, (architecture, config.get("num_features")))
-    arguments = hub.arguments | {key: config[key] for key in _STRAY_ARGUMENTS if key in config}
-    arguments |= config.get("model_args") or {}
-    if weights:
-        arguments = _shown_by_weights(architecture, read_state(weights)) | arguments
-    spec = BackboneSpec(
-        name=name or architecture,
-        family="timm",
-        architecture=architecture,
-        arguments={key: value for key, value in arguments.items() if key not in _IGNORED_ARGUMENTS},
-        inner_stages=inner_stages,
-    )
-    backbone = build_backbone(spec, size)
-    published = backbone.normalisation.model_dump() | config.get("pretrained_cfg", config)
-    backbone.normalise_with(hub.normalisation or Normalisation(mean=published["mean"], std=published["std"]))
+    if "architecture" in config:
+        spec, normalisation = _timm_layout(folder, config, weights, hub)
+    elif "model_type" in config:
+        spec, normalisation = _transformers_layout(folder, config)
+    else:
+        raise InputError(f"{folder / CONFIG} has neither timm's `architecture` nor transformers' `model_type`.")
+    backbone = build_backbone(spec.model_copy(update={"name": name or spec.name, "inner_stages": inner_stages}), size)
+    if normalisation:
+        backbone.normalise_with(normalisation)
     if weights:
         backbone.load_weights(weights)
     return backbone
+
+
+def _transformers_layout(folder: Path, config: dict[str, Any]) -> tuple[BackboneSpec, Normalisation | None]:
+    # Keys such as `_name_or_path` hold paths.
+    arguments = {key: value for key, value in config.items() if key not in _NOT_OF_THE_NETWORK and key[:1] != "_"}
+    kind = config["model_type"]
+    spec = BackboneSpec(name=kind, family="transformers", architecture=kind, arguments=arguments)
+    preprocessor = read_config(folder / PREPROCESSOR) if (folder / PREPROCESSOR).is_file() else {}
+    if not preprocessor.get("do_normalize", True):
+        return spec, Normalisation(mean=[0] * 3, std=[1] * 3)
+    return spec, _stated(preprocessor, "image_mean", "image_std")
+
+
+def _timm_layout(
+    folder: Path, config: dict[str, Any], weights: Path | None, hub: HubEncoder | None
+) -> tuple[BackboneSpec, Normalisation | None]:
+    architecture = config["architecture"]
+    hub = hub or _recognised(folder, (architecture, config.get("num_features")))
+    arguments = _shown_by_weights(architecture, read_state(weights)) if weights else {}
+    arguments |= hub.arguments
+    arguments |= {key: config[key] for key in _STRAY_ARGUMENTS if key in config}
+    arguments |= config.get("model_args") or {}
+    kept = {key: value for key, value in arguments.items() if key not in _NOT_OF_THE_NETWORK}
+    spec = BackboneSpec(name=architecture, family="timm", architecture=architecture, arguments=kept)
+    return spec, hub.normalisation or _stated(config.get("pretrained_cfg", config), "mean", "std")
+
+
+def _stated(config: dict[str, Any], mean: str, std: str) -> Normalisation | None:
+    return Normalisation(mean=config[mean], std=config[std]) if mean in config and std in config else None
 
 
 def _recognised(folder: Path, signature: tuple[str, object]) -> HubEncoder:
@@ -79,4 +112,8 @@ def _shown_by_weights(architecture: str, weights: State) -> dict[str, Any]:
         arguments["init_values"] = 1e-5  # any value makes the layers, and the weights then replace it
     if "reg_token" in weights:
         arguments["reg_tokens"] = weights["reg_token"].shape[1]
+    if "pos_embed" in weights and "cls_token" in weights:
+        positions = weights["pos_embed"].shape[1]
+        if math.isqrt(positions) ** 2 == positions:  # the patches' alone
+            arguments["no_embed_class"] = True
     return arguments

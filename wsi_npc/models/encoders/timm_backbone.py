@@ -10,12 +10,11 @@ from torch import Tensor, nn
 
 from wsi_npc.errors import InputError
 from wsi_npc.models.architecture import BackboneSpec, Normalisation
-from wsi_npc.models.encoders.backbone import Backbone, inner_blocks
+from wsi_npc.models.encoders.backbone import INNER_STAGES, Backbone, inner_blocks
 from wsi_npc.models.encoders.catalogue import IMAGENET, NAMES
 from wsi_npc.models.encoders.weights import State
 
 _MLP_LAYERS = {"SwiGLUPacked": SwiGLUPacked}  # timm takes only a class here, which JSON cannot hold
-_INNER_STAGES = 3
 
 
 class TimmBackbone(Backbone):
@@ -55,7 +54,7 @@ class TimmBackbone(Backbone):
         reductions = [stage["reduction"] for stage in self.network.feature_info]
         if len(set(reductions)) == 1:
             return inner_blocks(len(reductions))
-        return list(range(len(reductions) - 1))[-_INNER_STAGES:]
+        return list(range(len(reductions) - 1))[-INNER_STAGES:]
 
     def classifier_names(self) -> list[str]:
         names = getattr(self.network, "pretrained_cfg", {}).get("classifier") or []
@@ -68,6 +67,13 @@ class TimmBackbone(Backbone):
             return dict(convert(weights, self.network)) if convert else weights
         except (KeyError, ValueError, RuntimeError, AssertionError):  # It assumes weights of its own kind of network.
             return weights
+
+    def for_export(self) -> Backbone:
+        plain = self.copy_sharing_weights()
+        for layer in plain.network.modules():
+            if hasattr(layer, "fused_attn"):
+                layer.fused_attn = False
+        return plain
 
     def grad_cam_layer(self) -> nn.Module:
         layer: nn.Module

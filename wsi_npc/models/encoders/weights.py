@@ -1,4 +1,4 @@
-"""Reading weights from a file, so that a network gets all of its own or none."""
+"""Weights files. A network gets all of its weights from one, or none."""
 
 import re
 from collections.abc import Iterable
@@ -14,6 +14,11 @@ State = dict[str, Tensor]
 
 _OUR_KEY = re.compile(r"backbones\.(\d+)\.(.+)")
 _WRAPPERS = ("state_dict_ema", "model_ema", "state_dict", "model")
+
+
+def export_weights(model: nn.Module, path: Path) -> None:
+    tensors = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
+    path.write_bytes(safetensors.torch.save(tensors))
 
 
 def read_state(path: Path) -> State:

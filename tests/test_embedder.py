@@ -1,0 +1,93 @@
+"""Features from an encoder: their values, their precision and the cache behind them."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+from networks import noise, save_repository
+
+from wsi_npc import InputError, PatchSet, Store
+from wsi_npc.models.card import read_card
+from wsi_npc.runtimes import int8_encoders
+from wsi_npc.runtimes.drawn_patches import drawn_patches
+from wsi_npc.runtimes.embedder import Embedder, EncoderRequest
+from wsi_npc.runtimes.features import EncoderFacts, Extractor, cosines
+from wsi_npc.runtimes.runtime import Numerics
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("WSI_NPC_CACHE", str(tmp_path / "cache"))
+
+
+def saved(architecture, seed=0, **arguments):
+    torch.manual_seed(seed)
+    network = timm.create_model(architecture, num_classes=0, **arguments).eval()
+    statistics = {"mean": [0.5] * 3, "std": [0.25] * 3}
+    config = {"architecture": architecture, "model_args": arguments, "pretrained_cfg": statistics}
+    save_repository("encoder", network, config)
+    return lambda patches: network((torch.tensor(patches).permute(0, 3, 1, 2) / 255 - 0.5) / 0.25).numpy(force=True)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "arguments"),
+    [("test_vit", {"img_size": 64, "depth": 2}), ("resnet10t", {"zero_init_last": False})],
+)
+def test_features_are_timms_own_and_int8_stays_close(cohort, monkeypatch, architecture, arguments):
+    monkeypatch.setattr(int8_encoders, "_WORTHWHILE_MULTIPLY_ADDS", 1)
+    tissue = PatchSet(Store(cohort / "patches.zarr")).read(range(0, 600, 8))
+    patches = np.concatenate([tissue, np.full((1, 64, 64, 3), 240, np.uint8)])
+    expected = saved(architecture, **arguments)(patches)
+    embedder = Embedder(EncoderRequest.named("encoder", 64), device="cpu")
+    exact = embedder.extractor()(patches)
+    np.testing.assert_allclose(exact, expected, atol=1e-3)
+    reduced = embedder.features(patches)
+    assert "int8" in embedder.extractor(len(patches), patches.__getitem__).precision
+    assert cosines(reduced, expected).min() > 0.99 and (reduced != exact).any(1).tolist() == [True] * 75 + [False]
+    assert embedder.features(patches[:0]).shape == (0, embedder.width)
+
+
+def test_a_precision_that_disagrees_is_not_used_and_an_overflow_is_redone():
+    facts, patches = EncoderFacts(name="", identity="", input_size=8, width=3, gmac=0), noise(4, 8)
+
+    def exact(batch):
+        return (batch[:, 0, 0].astype(np.float32),)
+
+    def off_by(errors):
+        return Extractor(facts, exact, (Numerics("bf16"), lambda batch: (exact(batch)[0] + errors,)))
+
+    (expected,) = exact(patches)
+    assert off_by(1).agrees_on(patches, expected) and not off_by(np.array([90, 0, 0])).agrees_on(patches, expected)
+    assert np.array_equal(off_by(np.inf)(patches), expected)
+
+
+def test_a_rerun_needs_no_torch_and_the_cache_follows_the_files():
+    request, patches = EncoderRequest.named("encoder", 64), drawn_patches(2, 64)
+    saved("test_resnet")
+    first = Embedder(request, device="cpu").identity
+    script = """
+import sys
+from wsi_npc.runtimes.embedder import Embedder, EncoderRequest
+print(Embedder(EncoderRequest.named("encoder", 64), device="cpu").identity, "torch" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [first, "False"]
+
+    expected = saved("test_resnet", seed=1)(patches)
+    second = Embedder(request, device="cpu").identity
+    assert second != first
+    for file in Path("cache").glob(f"*/{second}*/**/*.*"):
+        file.write_bytes(file.read_bytes()[:2000])
+    np.testing.assert_allclose(Embedder(request, device="cpu").features(patches), expected, atol=1e-3)
+
+
+def test_our_own_model_is_an_encoder_even_where_no_cache_can_be_written(cohort, caplog):
+    Path("cache").write_text("a file in the way")
+    embedder = Embedder(cohort / "model", device="cpu")
+    assert (embedder.identity, embedder.input_size) == (read_card(cohort / "model").encoder_identity, 64)
+    assert embedder.features(noise(2, 100)).shape == (2, 512) and "WSI_NPC_CACHE" in caplog.text
+    with pytest.raises(InputError, match="would be random"):
+        Embedder("dsr-vgg", device="cpu")
