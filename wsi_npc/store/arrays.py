@@ -24,8 +24,9 @@ Chunk = tuple[Any, bytes]  # the data, uncopied, and their checksum
 METADATA = "zarr.json"
 JPEG_CODEC = "wsi_npc.jpeg"
 SHARD_PATCHES = 256
+CHECKSUM_BYTES = 4
 _ABSENT = 2**64 - 1
-_INDEX_BYTES = 16 * SHARD_PATCHES + 4
+_INDEX_BYTES = 16 * SHARD_PATCHES + CHECKSUM_BYTES
 _RAW_CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 
 
@@ -34,12 +35,12 @@ def damaged(path: Path, problem: str) -> StoreError:
 
 
 def checksum(data: bytes | Pixels) -> bytes:
-    return int(google_crc32c.value(data)).to_bytes(4, "little")
+    return int(google_crc32c.value(data)).to_bytes(CHECKSUM_BYTES, "little")
 
 
 def _verified(chunk: bytes, path: Path) -> bytes:
-    data = chunk[:-4]
-    if checksum(data) != chunk[-4:]:
+    data = chunk[:-CHECKSUM_BYTES]
+    if checksum(data) != chunk[-CHECKSUM_BYTES:]:
         raise damaged(path, "fails its checksum")
     return data
 
@@ -131,6 +132,10 @@ def write_patches(folder: Path, chunks: Iterable[Chunk], size: int, compression:
     codecs = [{"name": "sharding_indexed", "configuration": sharding}]
     _write_metadata(folder, (count, size, size, 3), "uint8", (SHARD_PATCHES, size, size, 3), codecs)
     return total_bytes
+
+
+def file_names(folder: Path) -> list[str]:
+    return [METADATA, *(chunk.name for chunk in folder.glob("c.*"))]
 
 
 def stored_bytes(folder: Path) -> int:

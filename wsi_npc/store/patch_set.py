@@ -1,11 +1,12 @@
 """The labelled patches of a subset, across slides, as one indexable sequence."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from wsi_npc.errors import InputError
-from wsi_npc.geometry import Integers, Pixels
+from wsi_npc.errors import InputError, StoreError
+from wsi_npc.geometry import Floats, Integers, Pixels
+from wsi_npc.store.features import StoredFeatures
 from wsi_npc.store.slide import StoredSlide
 from wsi_npc.store.store import Store
 from wsi_npc.tiling.resize import resize_into
@@ -27,6 +28,7 @@ class PatchSet:
         classes: Sequence[str] | None = None,
         unlabelled: bool = False,
     ) -> None:
+        self.store = store
         self.classes = list(store.classes if classes is None else classes)
         self.size = store.scale.patch_size
         self.slides: list[StoredSlide] = []
@@ -56,5 +58,35 @@ class PatchSet:
             resize_into(self.slides[self.slide_index[index]].patch(int(self.patch_number[index])), out)
         return patches
 
+    @property
+    def slide_ids(self) -> list[str]:
+        return [slide.folder.name for slide in self.slides]
+
+    def by_slide(self, indices: Integers) -> Iterator[tuple[StoredSlide, Integers, Integers]]:
+        """Each slide among these patches, with its places in `indices` and its own numbers for them."""
+        owners = self.slide_index[indices]
+        for owner in np.unique(owners):
+            places = np.flatnonzero(owners == owner)
+            yield self.slides[owner], places, self.patch_number[indices[places]]
+
     def present_classes(self) -> list[str]:
         return [self.classes[label] for label in np.unique(self.labels)]
+
+
+class FeatureSet:
+    """One encoder's stored features for the patches of a PatchSet."""
+
+    def __init__(self, patches: PatchSet, identity: str, width: int) -> None:
+        self.patches, self.width = patches, width
+        self._features: dict[str, StoredFeatures] = {}
+        for slide in patches.slides:
+            features = slide.features(identity)
+            if features is None:
+                raise StoreError(f"{slide.folder} has no features from encoder {identity}. Run `wsi-npc embed`.")
+            self._features[slide.folder.name] = features
+
+    def read(self, indices: Integers) -> Floats:
+        features = np.empty((len(indices), self.width), np.float32)
+        for slide, places, numbers in self.patches.by_slide(indices):
+            features[places] = self._features[slide.folder.name].take(numbers)
+        return features

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from wsi_npc.batch.slide_source import SlideInputs
 from wsi_npc.cohort.manifest import SlideRecord
 from wsi_npc.errors import StoreError
+from wsi_npc.files import digest
 from wsi_npc.geometry import Box, Canvas
 from wsi_npc.schema import Stamp, Strict, explain_invalid
 from wsi_npc.settings import Compression, Scale, Selection
@@ -26,7 +27,7 @@ class StoreSettings(Strict):
     min_tissue: float = Selection.min_tissue
     max_blur: float = Selection.max_blur
     compression: Compression
-    source: Literal["slides", "patches"]
+    source: Literal["slides", "patches", "features"]
     annotated_only: bool = False
     slides_known: bool = True
     covers_edges: bool = True
@@ -38,6 +39,11 @@ class StoreSettings(Strict):
     @property
     def selection(self) -> Selection:
         return Selection(self.overlap, self.min_tissue, self.max_blur)
+
+    @property
+    def from_slides(self) -> bool:
+        """Whether patches have a place on a slide: tiled, embedded, or imported as features."""
+        return self.source != "patches"
 
     def differences(self, wanted: "StoreSettings") -> list[str]:
         """A store keeps its kind of grid, so that is no difference."""
@@ -96,6 +102,12 @@ class SlideMetadata(StoreMetadata):
     former_labels: LabelNames | None = None
     preview_digest: str | None = None
     made: Stamp | None = None
+    has_pixels: bool = True
+
+    @property
+    def cut(self) -> str:
+        """Changes when the slide's patches do."""
+        return digest(self.stamp, self.fingerprint, self.extent, self.settings.patch_size)
 
     @property
     def inputs(self) -> SlideInputs:

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from wsi_npc.cohort.manifest import SlideRecord
 from wsi_npc.errors import StoreError
 from wsi_npc.files import digest
-from wsi_npc.geometry import Integers, Pixels
+from wsi_npc.geometry import Floats, Integers, Pixels
 from wsi_npc.store import arrays
+from wsi_npc.store.features import FEATURES, StoredEncoder, StoredFeatures
 from wsi_npc.store.schema import LabelNames, SlideMetadata, write_metadata
 from wsi_npc.tiling.plan import Gap
 
@@ -101,6 +102,35 @@ class StoredSlide:
         """A per-patch array such as `coords`, `tissue` or `blur`."""
         return arrays.read_array(self.folder / name)
 
+    def has(self, name: str) -> bool:
+        return (self.folder / name / arrays.METADATA).exists()
+
+    @property
+    def has_pixels(self) -> bool:
+        return self.metadata.has_pixels
+
+    def features(self, identity: str | None) -> StoredFeatures | None:
+        """That encoder's. None where they are absent, incomplete, or were made from other patches."""
+        if not identity:
+            return None
+        try:
+            found = StoredFeatures(self.folder / FEATURES / identity)
+        except StoreError:
+            return None
+        fits = (found.encoder.identity, found.cut, len(found)) == (identity, self.metadata.cut, len(self))
+        return found if fits and found.is_whole() else None
+
+    @property
+    def encoders(self) -> list[StoredEncoder]:
+        """Those whose features it has."""
+        names = sorted(folder.name for folder in (self.folder / FEATURES).glob("*/"))
+        return [found.encoder for name in names if (found := self.features(name)) is not None]
+
+    @property
+    def hues(self) -> Floats | None:
+        """Each patch's hue, which is stored along with features unless they were imported."""
+        return self.array("hues") if self.has("hues") else None
+
     def gap(self, name: str) -> Gap:
         """Tissue that was left out, `under_ink` or `too_sparse`. Format version 1 did not record it."""
         rows = self.array(name) if (self.folder / name).exists() else np.empty((0, 3), np.int64)
@@ -117,6 +147,11 @@ class StoredSlide:
     def patch(self, number: int) -> Pixels:
         if not 0 <= number < len(self):
             raise IndexError(f"{self.folder.name} has {len(self)} patches, so there is no patch {number}")
+        if not self.has_pixels:
+            raise StoreError(
+                f"{self.folder.parent} holds features of {self.folder.name}, but no pixels. Use a frozen recipe "
+                "with its encoder, or cut the slides with `wsi-npc tile`."
+            )
         settings = self.metadata.settings
         return arrays.read_patch(self.folder / "patches", number, settings.patch_size, settings.compression)
 

@@ -1,5 +1,6 @@
 """A patch store: a Zarr group per slide, all cut with the same settings."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -16,13 +17,14 @@ from wsi_npc.ownership import Claim, refuse_foreign_folder
 from wsi_npc.publishing import Publisher
 from wsi_npc.settings import Scale, StrPath
 from wsi_npc.store import arrays
+from wsi_npc.store.features import FEATURES, StoredEncoder
 from wsi_npc.store.schema import SlideMetadata, StoreMetadata, StoreSettings, read_metadata, write_metadata
 from wsi_npc.store.slide import StoredSlide
 
 # What we write in a slide's group. Anything else there is the user's.
 _MEMBERS = frozenset(
     {arrays.METADATA, "patches", "coords", "labels", "tissue", "blur", "unread", "blurred", "subset", "pixel_hash"}
-    | {"ink", "under_ink", "too_sparse", "overview"}
+    | {"ink", "under_ink", "too_sparse", "overview", "hues", FEATURES}
 )
 
 
@@ -103,6 +105,13 @@ class Store:
         """The classes that some patch has, in one spelling each."""
         return sorted(spellings(name for slide in self.slides.values() for name in slide.present_classes).values())
 
+    def encoders(self) -> list[tuple[StoredEncoder, int]]:
+        """Each encoder with the number of slides that have its features, the commonest first."""
+        held = [encoder for slide in self.slides.values() for encoder in slide.encoders]
+        named = {encoder.identity: encoder for encoder in held}
+        counts = Counter(encoder.identity for encoder in held)
+        return [(named[identity], count) for identity, count in counts.most_common()]
+
     def labels(self, slide: StoredSlide, classes: Sequence[str] | None = None) -> Integers:
         """A slide's labels as indices into `classes` (the store's by default); other classes become −1."""
         numbers = {id_key(name): number for number, name in enumerate(self.classes if classes is None else classes)}
@@ -141,6 +150,22 @@ class Store:
             yield folder
             if Store(self.path).settings != self.settings:
                 raise StoreError(f"Another run replaced {self.path} with other settings. Choose another --out.")
+
+    @contextmanager
+    def feature_draft(self, slide: StoredSlide, identity: str) -> Iterator[Path]:
+        """Yield a folder to fill, which becomes the slide's features from one encoder. Hold the slide's lock."""
+        with self.member_draft(slide, f"{FEATURES}/{identity}") as folder:
+            yield folder
+            if not slide.has(FEATURES):
+                arrays.write_group(slide.folder / FEATURES, {})
+
+    @contextmanager
+    def member_draft(self, slide: StoredSlide, name: str) -> Iterator[Path]:
+        """Yield a folder to fill, which becomes one array of a finished slide. Hold the slide's lock."""
+        target = slide.folder / name
+        publisher = Publisher(target, self.workspace / digest(slide.folder.name, name))
+        with publisher.draft(lambda: Claim(target, frozenset(arrays.file_names(target)))) as folder:
+            yield folder
 
     def unify_classes(self) -> None:
         """Give every slide the same class list, so that labels read with plain Zarr mean the same everywhere."""

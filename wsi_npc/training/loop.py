@@ -16,16 +16,18 @@ from wsi_npc.errors import InputError
 from wsi_npc.evaluation.calibration import log_loss
 from wsi_npc.files import write_atomically
 from wsi_npc.geometry import Floats, Integers, Mask
+from wsi_npc.inference.embedding import ensure_features
 from wsi_npc.machine import threaded_map
 from wsi_npc.models.card import Calibration
 from wsi_npc.models.classifier import Classifier
 from wsi_npc.models.decision import probabilities_of
 from wsi_npc.models.encoders.encoder import as_images
 from wsi_npc.progress import Advance, task
+from wsi_npc.runtimes.embedder import EncoderRequest
 from wsi_npc.runtimes.torch_runtime import TorchRuntime, to_device
-from wsi_npc.store.patch_set import PatchSet
+from wsi_npc.store.patch_set import FeatureSet, PatchSet
 from wsi_npc.training.augmentation import augment
-from wsi_npc.training.features import FeatureCache, stream_outputs
+from wsi_npc.training.features import stream_outputs
 from wsi_npc.training.optimisers import build_optimisers
 from wsi_npc.training.recipe import Augmentation, Recipe
 from wsi_npc.training.sampling import Pool, spread_sample
@@ -34,7 +36,7 @@ log = logging.getLogger(__name__)
 
 Curve = list[dict[str, float]]
 _CURVE_PATCHES = 512
-_CACHED_BATCH = 1024
+_FEATURE_BATCH = 1024
 _WARMUP_SHARE, _DECAY_SHARE = 0.05, 0.6
 
 
@@ -55,7 +57,14 @@ class Trainer:
     """Takes a recipe that `feasible_recipe` has passed."""
 
     def __init__(
-        self, model: Classifier, recipe: Recipe, train: PatchSet, val: PatchSet, seed: int, device: str, cache: Path
+        self,
+        model: Classifier,
+        recipe: Recipe,
+        train: PatchSet,
+        val: PatchSet,
+        seed: int,
+        device: str,
+        cache: object = None,
     ) -> None:
         self.model, self.recipe, self.train, self.val, self.seed, self.device = model, recipe, train, val, seed, device
         self.size = model.encoder.size
@@ -67,11 +76,17 @@ class Trainer:
         self.loss_weights = to_tensor(self.pool.class_weights(), device) if recipe.class_weights else None
         self.optimisers = build_optimisers(model, recipe)
         self._peak_rates = [group["lr"] for group in self._groups()]
-        self.caches: dict[PatchSet, FeatureCache] = {}
-        if recipe.frozen:
-            key, width = model.encoder.identity(), model.encoder.width
-            for patches in (val,) if self.augmented.all() else (train, val):
-                self.caches[patches] = FeatureCache(cache, key, self.runtime, patches, self.size, width)
+        self.stored = self._stored_features() if recipe.frozen else {}
+
+    def _stored_features(self) -> dict[PatchSet, FeatureSet]:
+        """For the patches that a frozen encoder sees unaugmented."""
+        recipe, sets = self.recipe, (self.val,) if self.augmented.all() else (self.train, self.val)
+        request = EncoderRequest(
+            tuple(recipe.model), self.train.size, self.size, tuple(recipe.weights), recipe.inner_stages
+        )
+        slide_ids = sorted({name for patches in sets for name in patches.slide_ids})
+        encoder = ensure_features(self.train.store, slide_ids, request, loaded=self.model.encoder, device=self.device)
+        return {patches: FeatureSet(patches, encoder.identity, encoder.width) for patches in sets}
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimiser in self.optimisers for group in optimiser.param_groups]
@@ -143,21 +158,21 @@ class Trainer:
         return torch.autocast(torch.device(self.device).type, torch.bfloat16, enabled=has_bf16(self.device))
 
     def _load(self, batch: Integers) -> tuple[Tensor, Tensor | None]:
-        """Pixels, and cached features. With a cache, pixels are read only for the patches to augment."""
-        rows, cache = self.pool.patches[batch], self.caches.get(self.train)
-        pixels = self.train.read(rows[self.augmented[batch]] if cache else rows, self.size)
-        return to_device(pixels, self.device), to_tensor(cache.read(rows), self.device) if cache else None
+        """Pixels, and stored features. With those, pixels are read only for the patches to augment."""
+        rows, stored = self.pool.patches[batch], self.stored.get(self.train)
+        pixels = self.train.read(rows[self.augmented[batch]] if stored else rows, self.size)
+        return to_device(pixels, self.device), to_tensor(stored.read(rows), self.device) if stored else None
 
-    def _logits(self, batch: Integers, pixels: Tensor, cached: Tensor | None, crop: int) -> Tensor:
+    def _logits(self, batch: Integers, pixels: Tensor, stored: Tensor | None, crop: int) -> Tensor:
         images, chosen = as_images(pixels), torch.from_numpy(self.augmented[batch])
-        if chosen.any() and (cached is not None or chosen.all()):
+        if chosen.any() and (stored is not None or chosen.all()):
             images = augment(images, self.recipe.augment, crop)
         elif chosen.any():
             images[chosen] = augment(images[chosen], self.recipe.augment, self.size)
         with self._reduced_precision():
             with torch.set_grad_enabled(not self.recipe.frozen):
-                features = self.model.encoder(images) if cached is None else cached
-                if cached is not None and len(images):
+                features = self.model.encoder(images) if stored is None else stored
+                if stored is not None and len(images):
                     features[chosen] = self.model.encoder(images).float()
             logits: Tensor = self.model.head(features)
         return logits.float()
@@ -165,8 +180,8 @@ class Trainer:
     def outputs(self, patches: PatchSet, rows: Integers, keep_features: bool = False) -> tuple[Floats, Floats]:
         """The finished model's logits, and optionally features, for unaugmented patches."""
         self.model.eval()
-        cache = self.caches.get(patches)
-        batches = self._cached_outputs(cache, rows) if cache else stream_outputs(self.runtime, patches, rows, self.size)
+        stored = self.stored.get(patches)
+        batches = self._head_outputs(stored, rows) if stored else stream_outputs(self.runtime, patches, rows, self.size)
         logits, features = [], [np.empty((0, self.model.encoder.width), np.float32)]
         for batch_logits, batch_features in batches:
             logits.append(batch_logits)
@@ -174,9 +189,9 @@ class Trainer:
                 features.append(batch_features)
         return np.concatenate(logits), np.concatenate(features)
 
-    def _cached_outputs(self, cache: FeatureCache, rows: Integers) -> Iterator[tuple[Floats, ...]]:
-        for batch in np.array_split(rows, len(rows) // _CACHED_BATCH + 1):
-            features = cache.read(batch)
+    def _head_outputs(self, stored: FeatureSet, rows: Integers) -> Iterator[tuple[Floats, ...]]:
+        for batch in np.array_split(rows, len(rows) // _FEATURE_BATCH + 1):
+            features = stored.read(batch)
             yield self.model.head(to_tensor(features, self.device)).numpy(force=True), features
 
     def _validate(self) -> dict[str, float]:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from wsi_npc.cohort.provenance import Specimen
-from wsi_npc.files import content_digest, digest, file_digest
+from wsi_npc.files import content_digest, digest
 from wsi_npc.models.card import ModelCard
 from wsi_npc.models.encoders.catalogue import folder_digests, local_folder, weights_digests
 from wsi_npc.store.checked_split import CheckedSplit
