@@ -1,11 +1,13 @@
 """Writes a scan in 3DHistech's layout: overlapping, jittered camera fields, with the glass around left unscanned."""
 
+import math
 import struct
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import imagecodecs
 import numpy as np
 import simplejpeg
 
@@ -16,6 +18,7 @@ from wsi_npc.tiling.resize import resized
 
 _WIDTH, _HEIGHT, _LEVELS, _ITEMS_PER_PAGE = 340, 256, 7, 128
 _SLIDE_ID = "0" * 32
+_POSITION_LAYERS = {"raw": "VIMSLIDE_POSITION_BUFFER", "deflated": "StitchingIntensityLayer", "none": "Unused"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class MrxsStyle:
     positions: Literal["raw", "deflated", "none"] = "raw"
     dropped_levels: int = 0
     missing: tuple[tuple[int, int], ...] = ()
+    image_format: Literal["JPEG", "PNG", "JPEGXR"] = "JPEG"
 
 
 def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
@@ -42,12 +46,12 @@ def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
     data, levels = [bytearray() for _ in range(_LEVELS)], [list[bytes]() for _ in range(_LEVELS)]
 
     def store(level: int, x: int, y: int) -> Pixels | None:
-        span, (row, down_in_field), (column, across_in_field) = (
-            1 << level,
-            divmod(y, style.divisions),
-            divmod(x, style.divisions),
-        )
-        if not scanned[row : -(-(y + span) // style.divisions), column : -(-(x + span) // style.divisions)].any():
+        span = 1 << level
+        row, down_in_field = divmod(y, style.divisions)
+        column, across_in_field = divmod(x, style.divisions)
+        rows = slice(row, math.ceil((y + span) / style.divisions))
+        columns = slice(column, math.ceil((x + span) / style.divisions))
+        if not scanned[rows, columns].any():
             return None
         if level == 0:
             left, top = positions[row, column].tolist()
@@ -58,9 +62,11 @@ def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
                 if (part := store(level - 1, x + j * span // 2, y + i * span // 2)) is not None:
                     packed[i, :, j] = part
             image = resized(packed.reshape(2 * _HEIGHT, -1, 3), _WIDTH, _HEIGHT)
-        jpeg = simplejpeg.encode_jpeg(image, 85, colorsubsampling="422")
-        levels[level].append(struct.pack("<4i", y * across * style.divisions + x, len(data[level]), len(jpeg), level))
-        data[level].extend(jpeg)
+        encoded = _encoded(image, style)
+        levels[level].append(
+            struct.pack("<4i", y * across * style.divisions + x, len(data[level]), len(encoded), level)
+        )
+        data[level].extend(encoded)
         return image
 
     for y in range(0, down * style.divisions, 1 << _LEVELS - 1):
@@ -71,11 +77,17 @@ def write_mrxs(path: Path, scan: Scan, style: MrxsStyle = MrxsStyle()) -> None:
     folder.mkdir(exist_ok=True)
     for number, content in enumerate([*map(bytes, data), buffer]):
         (folder / f"Data{number:04}.dat").write_bytes(content)
-    (folder / "Index.dat").write_bytes(
-        _index([*levels[style.dropped_levels :], [struct.pack("<5i", 0, 0, 0, len(buffer), _LEVELS)]])
-    )
+    position_record = struct.pack("<5i", 0, 0, 0, len(buffer), _LEVELS)
+    (folder / "Index.dat").write_bytes(_index([*levels[style.dropped_levels :], [position_record]]))
     (folder / "Slidedat.ini").write_text(_ini(scan, style, across, down), "utf-8-sig")
     path.write_bytes(simplejpeg.encode_jpeg(resized(scan.specimen.pixels, 256, 256)))
+
+
+def _encoded(image: Pixels, style: MrxsStyle) -> bytes:
+    if style.image_format == "JPEG":
+        return bytes(simplejpeg.encode_jpeg(image, 85, colorsubsampling="422"))
+    encode = imagecodecs.png_encode if style.image_format == "PNG" else imagecodecs.jpegxr_encode
+    return bytes(encode(image))
 
 
 def _position_buffer(positions: Integers, scanned: list[bool], style: MrxsStyle) -> bytes:
@@ -94,17 +106,14 @@ def _index(chains: list[list[bytes]]) -> bytes:
         parts = [[], *(items[start : start + _ITEMS_PER_PAGE] for start in range(0, len(items), _ITEMS_PER_PAGE))]
         for part in parts:
             body = b"".join(part)
-            pages += (
-                struct.pack("<2i", len(part), 0 if part is parts[-1] else pages_at + len(pages) + 8 + len(body)) + body
-            )
+            following = 0 if part is parts[-1] else pages_at + len(pages) + 8 + len(body)
+            pages += struct.pack("<2i", len(part), following) + body
     return header + struct.pack("<2i", table_at, pages_at - 4) + table + pages
 
 
 def _ini(scan: Scan, style: MrxsStyle, across: int, down: int) -> str:
     levels = range(style.dropped_levels, _LEVELS)
-    layer = {"raw": "VIMSLIDE_POSITION_BUFFER", "deflated": "StitchingIntensityLayer", "none": "Unused"}[
-        style.positions
-    ]
+    layer = _POSITION_LAYERS[style.positions]
     sections: dict[str, dict[str, object]] = {
         "GENERAL": {
             "SLIDE_ID": _SLIDE_ID,
@@ -123,7 +132,7 @@ def _ini(scan: Scan, style: MrxsStyle, across: int, down: int) -> str:
     for level in levels:
         sections[f"LEVEL_{level}"] = {
             "IMAGE_CONCAT_FACTOR": level if level == levels[0] else 1,
-            "IMAGE_FORMAT": "JPEG",
+            "IMAGE_FORMAT": style.image_format,
             "IMAGE_FILL_COLOR_BGR": 0xFFFFFF,
             "DIGITIZER_WIDTH": _WIDTH,
             "DIGITIZER_HEIGHT": _HEIGHT,

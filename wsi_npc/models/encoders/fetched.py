@@ -6,11 +6,11 @@ from pydantic import ValidationError
 from torch import nn
 
 from wsi_npc.errors import InputError
-from wsi_npc.files import write_json
+from wsi_npc.files import file_digest, write_json
 from wsi_npc.models.architecture import EncoderSpec
 from wsi_npc.models.encoders.encoder import Encoder
 from wsi_npc.models.encoders.weights import export_weights
-from wsi_npc.models.model_files import ENCODER, WEIGHTS, file_digest
+from wsi_npc.models.model_files import ENCODER, WEIGHTS
 from wsi_npc.schema import Strict, explain_invalid
 
 
