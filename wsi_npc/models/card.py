@@ -14,6 +14,7 @@ from wsi_npc.models.architecture import Architecture, Normalisation
 from wsi_npc.models.card_migrations import FORMAT_VERSION, migrated, version_1_identity
 from wsi_npc.models.model_files import CARD, WEIGHTS
 from wsi_npc.models.operating_point import OperatingPoint
+from wsi_npc.models.resizing import Resizing
 from wsi_npc.schema import Strict, explain_invalid
 from wsi_npc.settings import Scale
 from wsi_npc.version import __version__
@@ -46,6 +47,7 @@ class ModelCard(Strict):
 
     classes: list[str] = Field(min_length=2)
     input_size: int
+    resizing: Resizing = "opencv"
     patch_size: int
     mpp: float | None
     objective: float | None
@@ -85,7 +87,7 @@ class ModelCard(Strict):
     @property
     def identity(self) -> str:
         """Changes with anything that changes the model's probabilities or labels, and with nothing else."""
-        deciding = {"file_digests", "classes", "patch_size", "mpp", "objective", "calibration", "scores"}
+        deciding = {"file_digests", "classes", "patch_size", "mpp", "objective", "calibration", "scores", "resizing"}
         if self.first_format_version == 1:
             return version_1_identity(self.model_dump(include=deciding))
         # Without the defaults, a field added later leaves every identity as it is.
@@ -123,6 +125,10 @@ def read_card(folder: Path) -> ModelCard:
 
 
 def _why_no_model(place: Path) -> str:
+    if place.suffix.lower() in (".onnx", ".pt") and (place.parent / CARD).is_file():
+        return f"{place} is one file of a model. Name its folder: --model {place.parent}"
+    if place.suffix.lower() in (".onnx", ".pt") or (place / "config.json").is_file():
+        return f"{place} is not a wsi-npc model. Make one from it with: wsi-npc import-model {place}"
     return (
         f"There is no model at {place}. No carcinoma weights ship with wsi-npc: train a model with "
         "`wsi-npc train`, or name one with --model. `wsi-npc demo` shows the steps."

@@ -13,7 +13,6 @@ import numpy as np
 import platformdirs
 import safetensors.numpy
 
-import wsi_npc
 from wsi_npc.files import locked, write_atomically
 from wsi_npc.models.model_files import ONNX
 from wsi_npc.runtimes import int8, int8_encoders
@@ -22,6 +21,7 @@ from wsi_npc.runtimes.features import EncoderFacts, cosines
 from wsi_npc.runtimes.openvino_core import compile_graph, cpu_has_bf16, openvino, read_graph
 from wsi_npc.runtimes.openvino_runtime import CpuBackend, OpenVinoRuntime
 from wsi_npc.runtimes.runtime import EXACT, Numerics, Runtime
+from wsi_npc.version import __version__
 
 if TYPE_CHECKING:
     from wsi_npc.models.encoders.encoder import Encoder
@@ -79,7 +79,7 @@ class EncoderCache:
         return cached
 
     def _folder(self, identity: str) -> Path:
-        return self._root / f"{identity}-{wsi_npc.__version__}"
+        return self._root / f"{identity}-{__version__}"
 
     def _whole(self, identity: str) -> CachedEncoder | None:
         try:

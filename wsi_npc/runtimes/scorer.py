@@ -10,8 +10,8 @@ from wsi_npc.machine import threaded_map
 from wsi_npc.models.card import ModelCard
 from wsi_npc.models.decision import probabilities_of, votes_of
 from wsi_npc.models.familiarity import Familiarity, hues_of
+from wsi_npc.models.resizing import model_input
 from wsi_npc.runtimes.runtime import EXACT, Numerics, Runtime
-from wsi_npc.tiling.resize import resize_patches
 
 # Errors and leads are in log-odds. A reduced precision is used only if no likely class errs by more on the probe.
 LARGEST_ERROR = 0.25
@@ -65,7 +65,7 @@ class Scorer:
         self._margin = _MARGIN_PER_ERROR * LARGEST_ERROR
 
     def __call__(self, patches: Pixels) -> Predictions:
-        patches = resize_patches(patches, self._card.input_size)
+        patches = model_input(patches, self._card.input_size, self._card.resizing)
         predictions = self._predict(self._first, patches)
         if self._first is not self._exact:
             clear = _lead(self._log_votes(predictions.probabilities)) >= self._margin
@@ -92,7 +92,7 @@ class Scorer:
         """Set the margin from the error on these patches. False where it is large, or too many would be redone."""
         if not len(patches):
             return False
-        singles = resize_patches(patches, self._card.input_size)[:, None]
+        singles = model_input(patches, self._card.input_size, self._card.resizing)[:, None]
 
         def log_votes_from(runtime: Runtime) -> Floats:
             logits = np.concatenate([outputs[0] for outputs in threaded_map(runtime, singles)])

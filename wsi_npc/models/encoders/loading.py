@@ -27,6 +27,13 @@ def usual_input_size(names: Sequence[str], patch_size: int) -> int:
     return USUAL_INPUT if patch_size > _LARGEST_OWN_SIZE else max(patch_size, _SMALLEST_OWN_SIZE)
 
 
+def require_published(names: Sequence[str]) -> None:
+    """A copy of a trained model's encoder would have seen its patients without saying so."""
+    for folder in filter(None, map(local_folder, names)):
+        if (folder / CARD).is_file():
+            raise InputError(f"{folder} is a model, which needs no hub. Copy the folder as it is.")
+
+
 def load_encoder(
     names: Sequence[str],
     size: int,

@@ -23,6 +23,8 @@ def export_weights(model: nn.Module, path: Path) -> None:
 
 def read_state(path: Path) -> State:
     """A safetensors file or a PyTorch checkpoint. No code in it is run."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and `weights` takes a file. Name a folder with --set model={path}.")
     if not path.is_file():
         raise InputError(f"The weights file {path} does not exist. Correct `weights` in the recipe.")
     try:

@@ -1,0 +1,1 @@
+"""Other people's models, turned into the graph that ours have."""
