@@ -2,6 +2,7 @@ import os
 import re
 import resource
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ from helpers import COMMAND, SCALE, contents, make_slide, run
 
 import wsi_npc
 from wsi_npc import Compute, Scale, Store, StoreError
+from wsi_npc.batch import runner, spreading
 from wsi_npc.batch.spreading import run_jobs, share_of_machine
 from wsi_npc.machine import core_count
 from wsi_npc.synthetic.tissue import draw_specimen
@@ -99,7 +101,18 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(cohort, reference,
     try:
         address = wait_for(lambda: re.search(r"Scheduler at: +(\S+)", log.read_text()))[1]
         worker = [*dask, "worker", address, "--nthreads", "1", "--no-nanny", *quiet]
-        processes += [subprocess.Popen(worker, stderr=subprocess.DEVNULL) for _ in range(2)]
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        # The survivor is known to the scheduler by another name than its own, as behind a firewall.
+        renamed = [
+            *worker[: -len(quiet)],
+            *quiet[2:],
+            "--listen-address",
+            f"tcp://127.0.0.1:{port}",
+            "--contact-address",
+            f"tcp://localhost:{port}",
+        ]
+        processes += [subprocess.Popen(command, stderr=subprocess.DEVNULL) for command in (worker, renamed)]
         wait_for(lambda: log.read_text().count("Register worker") == 2)
         processes.append(
             subprocess.Popen([*COMMAND, "tile", cohort / "slides", *SMALL_PATCHES, "--scheduler", address])
@@ -120,3 +133,22 @@ def test_classify_skips_finished_slides_and_restores_lost_files(cohort, results)
     Path("results/s7/overlay.png").unlink()
     report = wsi_npc.classify(cohort / "unseen", model=cohort / "model")
     assert (report.skipped, report.done) == (["s6"], ["s7"]) and contents("results") == contents(results)
+
+
+def test_a_lone_slide_that_hangs_is_given_up():
+    outcomes = {}
+    run_jobs({"a": partial(time.sleep, 600)}, Compute(timeout=1), outcomes.__setitem__, default_workers=8)
+    assert "hung" in outcomes["a"].reason
+
+
+def test_a_numbered_gpu_keeps_its_number_and_one_worker(monkeypatch):
+    for module in (runner, spreading):
+        monkeypatch.setattr(module, "gpu_count", lambda: 2)
+        monkeypatch.setattr(module, "resolve_device", lambda device: "cuda" if device == "auto" else device)
+    assert [runner.default_gpu_workers(device) for device in ("auto", "cuda:0", "cuda:1", "cpu")] == [2, 1, 1, 0]
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for device, expected in (("cuda:1", {None}), ("auto", {"0", "1"})):
+        seen = {}
+        jobs = dict.fromkeys("ab", partial(os.getenv, "CUDA_VISIBLE_DEVICES"))
+        run_jobs(jobs, Compute(workers=2), seen.__setitem__, default_workers=1, device=device)
+        assert set(seen.values()) == expected

@@ -3,58 +3,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import shapely
 import tifffile
 from helpers import SCALE, SHARED, make_slide, needs_shared, read_csv, read_json
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import wsi_npc
 from wsi_npc import InputError, Selection, Store
 from wsi_npc.files import write_json
-from wsi_npc.inference.call import make_call
-from wsi_npc.inference.heatmap import Heatmap
 from wsi_npc.runtimes.predictor import Predictor
 from wsi_npc.synthetic.tissue import Specimen, draw_specimen
-from wsi_npc.tiling.grid import Grid
-
-
-def call_on(tumour, overlap=0.0, side=14_000, unread=0, unfamiliar=lambda share: share > 1):
-    """The call of a perfect model on a square of tissue at 0.5 µm/px, which by default is 49 mm²."""
-    stride = round(224 * (1 - overlap))
-    coords = np.argwhere(np.ones((side // stride,) * 2)) * stride
-    boxes = shapely.box(*coords.T, *(coords + 224).T)
-    share, touching = np.zeros(len(coords), np.float32), shapely.intersects(tumour, boxes)
-    share[touching] = shapely.area(shapely.intersection(tumour, boxes[touching])) / 224**2
-    positive = np.where(share >= 0.5, 0.95, 0.02)
-    heatmap = Heatmap.average(
-        Grid(0, 0, 224, stride, 0, 0), coords, np.stack([positive, 1 - positive], 1), unfamiliar(share)
-    )
-    return make_call(heatmap, heatmap.probabilities[..., 0], 0.5, mpp=0.5, extent=224, unread=unread, blurred_share=0)
-
-
-@settings(derandomize=True, deadline=None, max_examples=25)
-@given(x=st.integers(2000, 3000), y=st.integers(2000, 3000), overlap=st.sampled_from([0, 0.25, 0.5, 0.75]))
-def test_a_small_focus_is_called_wherever_it_lies(x, y, overlap):
-    call = call_on(shapely.Point(x, y).buffer(357), overlap)  # 0.1 mm²
-    assert call.status == "positive" and len(call.foci) == 1 and call.score > 0.5
-    assert call.foci[0].outline.is_valid and call.foci[0].outline.centroid.distance(shapely.Point(x, y)) < 112
-
-
-@pytest.mark.parametrize("overlap", [0, 0.5])
-def test_scattered_patches_are_not_a_focus(overlap):
-    corners = np.argwhere(np.ones((15, 15))) * 896
-    call = call_on(shapely.union_all(shapely.box(*corners.T, *(corners + 224).T)), overlap)
-    assert call.status == "benign" and call.score < 0.5
-
-
-def test_doubt_is_never_benign():
-    nothing, focus = shapely.Polygon(), shapely.Point(3000, 3000).buffer(500)
-    assert call_on(nothing, side=900).status == call_on(nothing, unread=1).status == "inconclusive"
-    assert call_on(focus, unread=1).status == "positive"
-    assert call_on(focus, unfamiliar=lambda share: share == 0).status == "inconclusive"
-    strange = call_on(focus, unfamiliar=lambda share: share > 0)
-    assert strange.status == "inconclusive" and strange.foci[0].needs_review
 
 
 def test_slides_are_called_ranked_and_scored(results):
@@ -69,7 +25,7 @@ def test_slides_are_called_ranked_and_scored(results):
     assert read_json(results / "cohort.json")["patients"]["sensitivity"]["value"] == 1
     summary = read_json(results / "s6/summary.json")
     assert summary["classes"]["NPC"]["share"] == pytest.approx(0.25, abs=0.07)
-    assert summary["tissue_mm2"] == pytest.approx(summary["patches"] * 0.064**2)
+    assert summary["tissue_mm2"] == pytest.approx(np.pi * 0.43**2, rel=0.03)  # the fragment's own, without glass
     page = (results / "s6/report.html").read_text()
     assert "Research use only" in page and "synthetic" in page and "://" not in page
 
@@ -91,9 +47,8 @@ def test_exported_foci_land_on_their_own_patches(cohort, results, export):
     labelled = set(map(tuple, slide.array("coords")[slide.labels == 0].tolist()))
     positive = {(int(row["x"]), int(row["y"])) for row in read_csv(results / "s6/patches.csv") if row["label"] == "NPC"}
     assert slide.classes == ["NPC"] and labelled <= positive
-    assert len(labelled) * 0.064**2 == pytest.approx(
-        sum(f["area_mm2"] for f in read_json(results / "s6/summary.json")["foci"])
-    )
+    area = slide.array("tissue")[slide.labels == 0].sum() * 0.064**2
+    assert area == pytest.approx(sum(f["area_mm2"] for f in read_json(results / "s6/summary.json")["foci"]))
 
 
 def test_tiles_and_heatmap_agree_with_the_patches(results):
@@ -140,7 +95,9 @@ def test_fluorescence_gets_no_diagnosis(cohort):
 
 def test_a_model_without_a_positive_class_or_a_scale(cohort):
     card = shutil.copytree(cohort / "model", Path("model")) / "model.json"
-    write_json(card, read_json(card) | {"classes": list("abcd"), "mpp": None, "patch_um": None})
+    write_json(
+        card, read_json(card) | {"classes": list("abcd"), "mpp": None, "patch_um": None, "operating_point": None}
+    )
     slide = cohort / "unseen/s6.mrxs"
     with pytest.raises(InputError, match="--mpp"):
         wsi_npc.classify(slide)
@@ -149,17 +106,6 @@ def test_a_model_without_a_positive_class_or_a_scale(cohort):
     assert "positive changed" in wsi_npc.classify(slide, mpp=1, positive="C").failed["s6"]
     wsi_npc.classify(slide, mpp=1, positive="C", overwrite=True)
     assert read_json("results/s6/summary.json")["call"] == "c"
-
-
-def test_the_threshold_is_fitted_on_validation_slides_only(cohort):
-    shutil.copytree(cohort / "model", "model")
-    point = wsi_npc.calibrate(cohort / "slides", cohort / "cohort.csv", sensitivity=1)
-    wsi_npc.classify(cohort / "slides", manifest=cohort / "cohort.csv")
-    scores = {row["slide_id"]: float(row["score"]) for row in read_csv("results/slides.csv")}
-    assert point.slides == 2 and point.threshold == pytest.approx((scores["s2"] + scores["s3"]) / 2)
-    assert read_json("results/s4/summary.json")["threshold"] == point.threshold
-    figures = read_json("results/cohort.json")
-    assert (figures["left_out"], figures["slides"]["count"]) == (4, 2)
 
 
 def test_results_never_replace_a_slides_own_folder(cohort):

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import read_csv
+from helpers import SCALE, read_csv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -10,7 +10,8 @@ from sklearn import metrics as reference
 
 import wsi_npc
 from wsi_npc.evaluation.calibration import fit_temperature, fit_thresholds
-from wsi_npc.evaluation.diagnostic import Case, diagnostic_metrics, threshold_for_sensitivity
+from wsi_npc.evaluation.cases import Case
+from wsi_npc.evaluation.diagnostic import figures_of
 from wsi_npc.evaluation.intervals import group_bootstrap, patch_bootstrap
 from wsi_npc.evaluation.metrics import confusion_metrics, patch_metrics
 from wsi_npc.models.card import Calibration
@@ -80,11 +81,25 @@ def test_temperature_and_thresholds_undo_known_faults():
 
 
 def test_diagnostic_figures():
-    cases = [Case("a", True, "positive", 0.9), Case("b", True, "inconclusive", 0.2), Case("c", False, "benign", 0.3)]
-    figures = diagnostic_metrics(cases)
-    assert [figures[name]["value"] for name in ("sensitivity", "specificity", "auroc")] == [0.5, 1, 0.5]
-    assert figures["specificity"]["interval"] == pytest.approx([0.2065, 1], abs=1e-3)
-    assert threshold_for_sensitivity([0.9, 0.8, 0.4, 0.1], [0.2, 0.6], 0.75) == pytest.approx(0.3)
+    calls = [(True, "positive", 0.9), (True, "inconclusive", 0.2), (False, "benign", 0.3), (False, "positive", 0.8)]
+    cases = [
+        Case(str(n), str(n), status, score, diseased=ill, method="m") for n, (ill, status, score) in enumerate(calls)
+    ]
+    figures = figures_of(cases)
+    assert (figures.right, figures.wrong, figures.inconclusive) == (2, 1, 1)
+    values = [getattr(figures, name).value for name in ("sensitivity", "specificity", "ppv", "npv", "missed", "auroc")]
+    assert values == [0.5, 0.5, 0.5, 1, 0, 0.5]
+    assert figures.npv.interval == pytest.approx([0.2065, 1], abs=1e-3)
+
+
+def test_the_interval_of_the_auroc_is_that_of_resampled_patients():
+    rng = np.random.default_rng(0)
+    diseased = np.arange(60) % 2 == 0
+    scores = (rng.normal(size=60) + diseased).round(1)
+    cases = [Case(str(n), str(n), "benign", scores[n], diseased=bool(diseased[n]), method="m") for n in range(60)]
+    draws = (rng.integers(60, size=60) for _ in range(600))
+    expected = np.quantile([reference.roc_auc_score(diseased[d], scores[d]) for d in draws], [0.025, 0.975])
+    assert figures_of(cases).auroc.interval == pytest.approx(expected, abs=0.025)
 
 
 def test_evaluate_reports_on_unseen_patients(cohort):
@@ -98,7 +113,31 @@ def test_evaluate_reports_on_unseen_patients(cohort):
     )
     assert "--folds" in metrics["intervals"]["note"] and "accuracy" not in metrics["intervals"]
     page = Path("evaluation/report.html").read_text()
-    assert page.count("data:image/png") == 4 and "synthetic" in page
+    assert page.count("data:image/png") == 5 and "synthetic" in page
+    assert page.index("Slides and patients") < page.index("Patch figures") and "patches-previews/s4.png" in page
+    assert (metrics["patients"]["right"], metrics["sites"]["west"]["slides"]["count"]) == (2, 2)
+    assert [(row["slide_id"], row["call"]) for row in read_csv("evaluation/slides.csv")] == [
+        ("s4", "NPC"),
+        ("s5", "benign"),
+    ]
+    assert metrics["made"]["software"].endswith(wsi_npc.__version__) and Path("evaluation/roc.png").exists()
+
+
+def test_evaluate_gives_a_stored_slide_the_score_that_classify_gives_it(cohort, results):
+    wsi_npc.tile(cohort / "unseen", scale=SCALE, manifest=cohort / "cohort.csv")
+    metrics = wsi_npc.evaluate("patches.zarr", model=cohort / "model", precision="fp32")
+    expected = {row["slide_id"]: float(row["score"]) for row in read_csv(results / "slides.csv")}
+    assert metrics["patches"] == 0 and metrics["slides"]["right"] == 2
+    assert {case["slide_id"]: case["score"] for case in metrics["cases"]} == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_store_cut_by_objective_is_checked_for_its_scale(cohort):
+    wsi_npc.tile(cohort / "unseen/s7.svs", scale=wsi_npc.Scale(64, objective=20), manifest=cohort / "cohort.csv")
+    with pytest.raises(wsi_npc.InputError, match="Tile to match"):
+        wsi_npc.evaluate("patches.zarr", model=cohort / "model")
+    same = wsi_npc.Scale(64, objective=10)
+    wsi_npc.tile(cohort / "unseen/s7.svs", "same.zarr", scale=same, manifest=cohort / "cohort.csv")
+    assert wsi_npc.evaluate("same.zarr", model=cohort / "model")["slides"]["right"] == 1
 
 
 def test_explain_draws_store_patches_and_places_on_slides(cohort):

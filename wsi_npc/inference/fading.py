@@ -1,34 +1,43 @@
-"""Whether a slide is too pale for a model, found by darkening some of its patches.
+"""Whether a slide is too pale to be called benign, found by darkening its patches.
 
 No limit on colour will do: faded carcinoma is as dark as healthy stroma, and some models cope with fading.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from wsi_npc.geometry import Pixels
+from wsi_npc.geometry import Integers, Pixels
+from wsi_npc.inference.call import Call
+from wsi_npc.inference.limits import MOST_BENIGN_WEIGHT
 from wsi_npc.inference.slide_result import SlideResult
-from wsi_npc.machine import threaded_map
-from wsi_npc.runtimes.scorer import Predictions, Scorer
+from wsi_npc.models.operating_point import OperatingPoint
+from wsi_npc.runtimes.scorer import Predictions
 
-_PATCHES = 16
+_PROBE_PATCHES = 16
 _SOLID = 0.75
 _GLASS = 245
 _TWICE_THE_DENSITY = np.rint(_GLASS * np.minimum(np.arange(256) / _GLASS, 1) ** 2).astype(np.uint8)
-_MUCH_MORE_FAMILIAR = 0.8
-_MANY_TURN = 0.25
+# The strangeness of darkened patches over their own. Well-stained tissue gives 1.1 and more.
+_CLEARLY_FADED, _PERHAPS_FADED = 0.8, 1.05
 
 
-def looks_faded(result: SlideResult, scorer: Scorer, positive: str, read: Callable[[Sequence[int]], Pixels]) -> bool:
-    """True where darker patches are clearly more like the training data, or no less so and often positive."""
-    label = result.facts.classes.index(positive)
-    candidates = np.flatnonzero((result.tissue >= _SOLID) & (result.labels != label))
-    if len(candidates) < _PATCHES // 2:
+def darkened(patches: Pixels) -> Pixels:
+    return np.asarray(_TWICE_THE_DENSITY[patches], np.uint8)
+
+
+def hides_behind_fading(
+    result: SlideResult, point: OperatingPoint, score_darkened: Callable[[Integers], Predictions]
+) -> bool:
+    """True where darker patches are far more like the training data, or no less so and make the slide positive."""
+    call, solid = Call(result, point), np.flatnonzero(result.tissue >= _SOLID)
+    could_be_benign = call.findings.assessed and call.weight <= 2 * MOST_BENIGN_WEIGHT
+    if not could_be_benign or not len(solid) or not result.strangeness.any():
         return False
-    rows = candidates[np.unique(np.linspace(0, len(candidates) - 1, _PATCHES, dtype=int))]
-    parts = threaded_map(lambda row: scorer(_TWICE_THE_DENSITY[read([row])]), rows.tolist())
-    darker = Predictions.join(list(parts), len(result.facts.classes))
-    strangeness = darker.strangeness / np.maximum(result.strangeness[rows], 1e-6)
-    turned = (darker.probabilities.argmax(1) == label) & (strangeness < 1)
-    return bool(np.median(strangeness) < _MUCH_MORE_FAMILIAR or turned.mean() >= _MANY_TURN)
+    probe = solid[np.unique(np.linspace(0, len(solid) - 1, _PROBE_PATCHES, dtype=int))]
+    change = np.median(score_darkened(probe).strangeness / np.maximum(result.strangeness[probe], 1e-6))
+    if not _CLEARLY_FADED <= change < _PERHAPS_FADED:
+        return bool(change < _CLEARLY_FADED)
+    second_look = score_darkened(np.arange(len(result.coords)))
+    return Call(replace(result, probabilities=second_look.probabilities), point).status == "positive"

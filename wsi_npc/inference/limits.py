@@ -9,7 +9,7 @@ from wsi_npc.models.operating_point import Limits
 LEAST_TISSUE_MM2 = 0.5
 # Weights are log-odds × mm². A focus of 0.1 mm² at an evidence of 0.92 weighs 0.25, and is never called benign.
 _LEAST_POSITIVE_WEIGHT = 0.25
-_MOST_BENIGN_WEIGHT = 0.135
+MOST_BENIGN_WEIGHT = 0.135
 _WIDEST_ALLOWANCE = 0.1
 UNFITTED = Limits(lower=_LEAST_POSITIVE_WEIGHT / 3, false_weight=0)
 
@@ -50,7 +50,7 @@ def fit_limits(diseased: Sequence[Sample], healthy: Sequence[Sample], sensitivit
         heaviest[sample.patient] = max(heaviest.get(sample.patient, 0), sample.weight / _chances(sample.tissue_mm2))
     rank, allowance = _conformal_rank(len(heaviest), 1 - specificity)
     false_weight = sorted(heaviest.values(), reverse=True)[rank] / math.sqrt(allowance)
-    return Limits(lower=round(min(lower * 0.999, _MOST_BENIGN_WEIGHT), 6), false_weight=round(false_weight * 1.001, 6))
+    return Limits(lower=round(min(lower * 0.999, MOST_BENIGN_WEIGHT), 6), false_weight=round(false_weight * 1.001, 6))
 
 
 def _conformal_rank(count: int, error_rate: float) -> tuple[int, float]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from wsi_npc.geometry import Box, Canvas, Integers, Pixels
 from wsi_npc.inference.call import Call, hangs_on_rounding
-from wsi_npc.inference.fading import looks_faded
+from wsi_npc.inference.fading import darkened, hides_behind_fading
 from wsi_npc.inference.slide_result import Facts, GapReason, SlideResult, whole_patches, worth_mapping
-from wsi_npc.machine import threaded_map
+from wsi_npc.machine import core_count, threaded_map
 from wsi_npc.models.operating_point import OperatingPoint
 from wsi_npc.progress import task
 from wsi_npc.runtimes.predictor import Predictor
@@ -87,7 +87,7 @@ def scan_stored(slide: StoredSlide, predictor: Predictor, scorer: Scorer, point:
 
 
 def score_rows(scorer: Scorer, read: ReadRows, rows: Integers, predictor: Predictor) -> Predictions:
-    size, parts = min(predictor.batch_size, 32), []
+    size, parts = max(1, min(predictor.batch_size, 32, len(rows) // core_count())), []
     batches = (rows[start : start + size].tolist() for start in range(0, len(rows), size))
     with task("Scoring patches", len(rows)) as advance:
         for part in threaded_map(lambda batch: scorer(read(batch)), batches):
@@ -103,7 +103,11 @@ def _gaps(unread: Integers, blurred: Integers, ink: Gap, sparse: Gap) -> dict[Ga
 def _checked(result: SlideResult, predictor: Predictor, point: OperatingPoint | None, read: ReadRows) -> SlideResult:
     if point is None:
         return result
-    faded = looks_faded(result, predictor.scorer(), point.positive, read)
+
+    def score_darkened(rows: Integers) -> Predictions:
+        return score_rows(predictor.scorer(), lambda batch: darkened(read(batch)), rows, predictor)
+
+    faded = hides_behind_fading(result, point, score_darkened)
     result = replace(result, facts=result.facts.model_copy(update={"faded": faded}))
     if not needs_exact_scores(result, point):
         return result
