@@ -214,6 +214,12 @@ def test_faded_or_dense_tissue_is_read_or_counted_as_hidden(kind, density):
     assert plan.tissue.sum() + gaps == pytest.approx((pixels != GLASS).any(2).sum() / PATCH, rel=0.05)
 
 
+def test_tissue_with_few_nuclei_shows_through_pen():
+    pixels = draw_specimen(["NORMAL"], 1, 2600).pixels[500:2068, 500:2068].astype(float)
+    pixels[:, :896] *= GREEN
+    assert plan_of(save("a.tif", pixels)).under_ink.share.sum() == pytest.approx(4 * 7, rel=0.1)
+
+
 def test_pale_tissue_that_faint_pen_turns_grey_is_counted_as_hidden(solid):
     pale = GLASS * (two_fragments(solid) / GLASS) ** 0.3
     pale[:, 2016:] *= 0.55

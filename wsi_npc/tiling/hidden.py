@@ -7,10 +7,13 @@ import numpy as np
 
 from wsi_npc.geometry import Mask, Pixels
 from wsi_npc.tiling.morphology import enlarged, grown, shrunk, window_around, without_gaps
+from wsi_npc.tiling.resize import reduced
 from wsi_npc.tiling.texture import graininess
 
 _WORKING_SIDE = 800
 _LEAST_GRAIN, _DARK_LEVELS = 0.014, 80
+_GRAIN_MPP = 3  # at a finer scale, cells are smooth shapes and not grain
+_WIDER_AREA = (15, 15)
 _PADDING_LEVEL, _OPAQUE_LEVEL, _GAP_LEVEL = 5, 70, 190
 _NARROWEST_BLOT_MICRONS, _WIDEST_STROKE_MICRONS = 400, 2500
 _LONGEST_BLOT = 3.5  # times its width
@@ -24,7 +27,11 @@ def hidden_by_ink(pixels: Pixels, tissue: Mask, ink: Mask, mpp: float) -> Mask:
     step = math.ceil(max(height, width) / _WORKING_SIDE)
     coarse_ink, coarse_tissue = ink[::step, ::step], tissue[::step, ::step]
     guessed = _between_tissue(coarse_tissue, coarse_ink) | _blots(pixels[::step, ::step], coarse_ink, mpp * step)
-    return ink & (enlarged(guessed, step, (height, width)) | _shows_through(pixels, ink))
+    grain_step = max(1, min(round(_GRAIN_MPP / mpp), height, width))
+    small = reduced(pixels, grain_step)
+    small_ink = ink[::grain_step, ::grain_step][: small.shape[0], : small.shape[1]]
+    showing = _shows_through(small, small_ink)
+    return ink & (enlarged(guessed, step, (height, width)) | enlarged(showing, grain_step, (height, width)))
 
 
 def _shows_through(pixels: Pixels, ink: Mask) -> Mask:
@@ -32,9 +39,12 @@ def _shows_through(pixels: Pixels, ink: Mask) -> Mask:
     # At a stroke's rim, and at gaps in it, the grain is not what lies beneath.
     gaps = cv2.inRange(pixels[box], (_GAP_LEVEL,) * 3, (255,) * 3) > 0
     interior = shrunk(ink[box], 10)
-    grainy = shrunk(interior & ~grown(gaps, 5) & (graininess(pixels[box], _DARK_LEVELS) > _LEAST_GRAIN), 3)
+    grainy = interior & ~grown(gaps, 5) & (graininess(pixels[box], _DARK_LEVELS) > _LEAST_GRAIN)
+    # Tissue with few nuclei is grainy only here and there, so it is judged over a wider area.
+    mostly_grainy = cv2.blur(grainy.view(np.uint8) * 255, _WIDER_AREA) > 127
+    found = without_gaps(mostly_grainy, 12)
     showing = np.zeros_like(ink)
-    showing[box] = without_gaps(grown(grainy, 3), 12) | (grown(grainy, 14) & ~interior)
+    showing[box] = found | (grown(found, 14) & ~interior)
     return showing
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from wsi_npc.geometry import Floats, Mask, Pixels
 from wsi_npc.tiling.glass import Densities
 from wsi_npc.tiling.morphology import enlarged, grown, shrunk, without_gaps, without_specks
+from wsi_npc.tiling.resize import reduced
 from wsi_npc.tiling.texture import graininess
 
 _WORKING_SIDE, _COARSEST_WORKING_MPP = 1100, 34
@@ -23,8 +24,7 @@ _FURTHEST_FROM_SURE, _WIDEST_RIDGE = 40, 31
 def find_pen(pixels: Pixels, glass: np.ndarray, mpp: float) -> Mask:
     height, width, _ = pixels.shape
     step = max(1, min(math.ceil(max(height, width) / _WORKING_SIDE), int(_COARSEST_WORKING_MPP / mpp), height, width))
-    whole_steps = pixels[: height // step * step, : width // step * step]
-    small = np.asarray(cv2.resize(whole_steps, (width // step, height // step), interpolation=cv2.INTER_AREA), np.uint8)
+    small = reduced(pixels, step)
     densities = Densities.of(np.asarray(cv2.blur(small, (3, 3))), glass)
     if not shrunk(_may_be_pen(densities), 1).any():
         return np.zeros((height, width), bool)

@@ -30,6 +30,12 @@ def resized(image: Pixels, width: int, height: int) -> Pixels:
     return out
 
 
+def reduced(image: Pixels, step: int) -> Pixels:
+    """The mean of each whole square of `step` pixels."""
+    height, width = image.shape[0] // step, image.shape[1] // step
+    return resized(image[: height * step, : width * step], width, height)
+
+
 def resize_patches(patches: Pixels, size: int) -> Pixels:
     if patches.shape[1:3] == (size, size):
         return patches
