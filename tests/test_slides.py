@@ -14,7 +14,6 @@ from PIL import Image
 
 import wsi_npc
 from wsi_npc import InputError, SlideError, Store
-from wsi_npc.slides import tiff_file
 from wsi_npc.slides.discovery import find_slides
 from wsi_npc.slides.mrxs import MrxsLayout
 from wsi_npc.slides.mrxs_geometry import Geometry
@@ -240,10 +239,11 @@ def test_fuzzed_mrxs_metadata_is_read_or_refused(sound_mrxs, name, edits):
 
 
 @pytest.mark.parametrize("reader", ["direct", "openslide"])
-def test_a_corrupt_tile_costs_only_the_patches_that_touch_it(specimen, reader, monkeypatch):
-    if reader == "openslide":
-        monkeypatch.setattr(tiff_file.TiffFile, "matching", lambda *arguments: None)
+def test_a_corrupt_tile_costs_only_the_patches_that_touch_it(specimen, reader):
     make_slide("a.svs", specimen)
+    if reader == "openslide":  # it reads any SVS that leaves a tile out, here a corner of glass
+        with tifffile.TiffFile("a.svs", mode="r+") as file:
+            file.pages[0].tags["TileByteCounts"].overwrite([0, *file.pages[0].databytecounts[1:]])
     wsi_npc.tile("a.svs", "whole.zarr")
     with tifffile.TiffFile("a.svs") as file:
         offset = file.pages[0].dataoffsets[3 * 8 + 3]  # covers 720 to 960 in x and y
