@@ -123,6 +123,8 @@ BAD_FILES = {
     "crosses itself": ("x.geojson", feature(SCRIBBLE)),
     "too jagged": ("x.geojson", feature(shapely.Polygon(np.random.default_rng(0).uniform(0, 1000, (20_000, 2))))),
     "500,001 vertices": ("x.geojson", {"type": "Polygon", "coordinates": [[[0, 0]] * 500_001]}),
+    "line 3: '1.2.3'": ("x.csv", "ROI_Name,X_base,Y_base\na,0,0\na,1.2.3,0\n"),
+    "labels a, b": ("x.csv", "ROI_Name,X_base,Y_base,label\n1,0,0,a\n1,9,0,a\n1,9,9,b\n"),
     "another scan": ("x.xml", aperio(aperio_region(CORNERS), mpp=0.3)),
     "not the shape of the slide": ("x.xml", sedeen(CORNERS, "20000,30000")),
     "neither": ("x.xml", "<svg/>"),
@@ -221,6 +223,12 @@ def test_other_shapes_of_dsa_sedeen_and_ndpa(tmp_path):
     assert [outline.shape.area for outline in outlines] == pytest.approx([800, 400, 314, 314, 314], abs=0.2)
     assert outlines[1].shape.bounds == pytest.approx((95, 80, 105, 120))
     assert outlines[3].shape.bounds == pytest.approx((9_990, 19_990, 10_010, 20_010))
+
+
+def test_slideflow_outlines_may_share_a_name(tmp_path):
+    rows = (f"Fat,{x},{y}\n" for square in (box(0, 0, 9, 9), box(20, 5, 22, 7)) for x, y in square.exterior.coords)
+    outlines = load(tmp_path, {"x.csv": "ROI_Name,X_base,Y_base\n" + "".join(rows)})
+    assert [(outline.name, outline.shape.area) for outline in outlines] == [("Fat", 81), ("Fat", 4)]
 
 
 def test_slideflow_has_holes_and_islands(tmp_path):

@@ -11,6 +11,7 @@ from wsi_npc.geometry import Integers
 Edges = NDArray[np.float64]  # rows of x0, y0, x1, y1
 
 _PIECES_PER_EDGE = 30
+_MOST_PIECES = 10_000_000
 _TOUCHING = 1e-7  # pixels
 
 
@@ -62,7 +63,7 @@ def lie_apart(shapes: Sequence[shapely.Geometry]) -> bool:
     if not len(edges):
         return True
     levels = np.unique(edges[:, 1::2])
-    if _gaps_spanned(edges, 1, levels)[1].sum() > _PIECES_PER_EDGE * len(edges):
+    if _gaps_spanned(edges, 1, levels)[1].sum() > min(_PIECES_PER_EDGE * len(edges), _MOST_PIECES):
         return False
     pieces, band, edge = cut_at(edges, 1, levels)
     x0, y0, x1, y1 = pieces.T

@@ -103,4 +103,11 @@ def fit_by_size(width: float, height: float, canvas: Canvas, frame: Frame | None
             f"is for an image of {width:g} × {height:g} pixels, which is not the shape of the slide "
             f"({whole[0]} × {whole[1]}). Give one that spans this scan, at any scale."
         )
-    return min(fitting.items(), key=lambda item: round(abs(math.remainder(math.log2(item[1][0]), 1)), 2))
+    # Where both have its shape, it is more likely a level of the pyramid.
+    best = min(fitting, key=lambda candidate: _distance_from_a_level(fitting[candidate][0]))
+    return best, fitting[best]
+
+
+def _distance_from_a_level(scale: float) -> float:
+    halvings = math.log2(scale)
+    return round(abs(halvings - round(halvings)), 2)

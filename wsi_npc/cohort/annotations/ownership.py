@@ -44,15 +44,14 @@ def owners_of(paths: Sequence[Path], root: Path, slides: SlideIndex) -> dict[Pat
             slide_id = _before_dotted_words(_stem(path), slides)
             if slide_id and slide_id not in provided:
                 owners[path] = Owner(slide_id)
-    return _with_classes_of_folders(owners, root, slides)
+    return _with_classes_of_folders(owners)
 
 
 def _owner(path: Path, root: Path, slides: SlideIndex) -> Owner | None:
     stem = _stem(path)
     slide_id, suffix = _split_name(stem, slides)
     if slide_id is None:
-        folders = [path.parent] if path == root else [f for f in path.parents if f.is_relative_to(root)]
-        slide_id, suffix = next(filter(None, (slides.find(folder.absolute().name) for folder in folders)), None), stem
+        slide_id, suffix = _slide_of_folder(path, root, slides), stem
     if slide_id is None:
         return None
     class_of_file = class_in_suffix(suffix)
@@ -68,9 +67,18 @@ def _owner(path: Path, root: Path, slides: SlideIndex) -> Owner | None:
     return Owner(slide_id, class_of_file, by_whole_name) if belongs else None
 
 
+def _slide_of_folder(path: Path, root: Path, slides: SlideIndex) -> str | None:
+    folders = [path.parent] if path == root else [folder for folder in path.parents if folder.is_relative_to(root)]
+    for folder in folders:
+        if slide_id := slides.find(folder.absolute().name):
+            return slide_id
+    return None
+
+
 def _split_name(stem: str, slides: SlideIndex) -> tuple[str | None, str]:
     """The longest slide ID that the name starts with, and what follows it."""
-    for end in [len(stem), *(found.start() for found in reversed(list(_BREAK.finditer(stem))))]:
+    breaks = [found.start() for found in _BREAK.finditer(stem)]
+    for end in [len(stem), *reversed(breaks)]:
         if slide_id := slides.find(stem[:end]):
             return slide_id, stem[end:]
     return None, stem
@@ -87,11 +95,15 @@ def _before_dotted_words(stem: str, slides: SlideIndex) -> str | None:
     return None
 
 
-def _with_classes_of_folders(owners: dict[Path, Owner], root: Path, slides: SlideIndex) -> dict[Path, Owner]:
-    """Masks `Tumor/x.png` and `Stroma/x.png` differ in nothing but their folders."""
+def _with_classes_of_folders(owners: dict[Path, Owner]) -> dict[Path, Owner]:
+    """Folders are classes where one slide has masks in several: `Tumor/x.png` and `Stroma/x.png`."""
+    masks = [path for path, owner in owners.items() if _is_picture(path) and not owner.class_of_file]
+    folders_of_slide: dict[str, set[Path]] = {}
+    for path in masks:
+        folders_of_slide.setdefault(owners[path].slide_id, set()).add(path.parent)
+    class_folders = {folder for folders in folders_of_slide.values() if len(folders) > 1 for folder in folders}
     named = dict(owners)
-    for path, owner in owners.items():
-        is_in_subfolder = root not in (path, path.parent) and not slides.find(path.parent.name)
-        if _is_picture(path) and is_in_subfolder and not owner.class_of_file:
-            named[path] = replace(owner, class_of_file=class_in_suffix(path.parent.name) or "")
+    for path in masks:
+        if path.parent in class_folders:
+            named[path] = replace(owners[path], class_of_file=class_in_suffix(path.parent.name) or "")
     return named

@@ -4,6 +4,7 @@ import gc
 import gzip
 import io
 import json
+import logging
 import re
 import struct
 import zipfile
@@ -33,6 +34,8 @@ from wsi_npc.cohort.inputs import MAX_FILE_BYTES, check_size, decode, read_bytes
 from wsi_npc.cohort.names import id_key
 from wsi_npc.errors import InputError
 from wsi_npc.settings import Frame, Labelling
+
+log = logging.getLogger(__name__)
 
 # A "Cytomine table" or a "listing" may cover several slides. "other" files are read only if named as a slide's.
 Kind = Literal["drawings", "vertices", "mask", "Cytomine table", "listing", "other"]
@@ -66,7 +69,9 @@ def kind_of(path: Path) -> Kind:
     with blaming(path), path.open("rb") as file:
         start = file.read(65_536).replace(b"\0", b"").decode("ascii", "ignore").lstrip().encode()
     if path.suffix.lower() in TABLE_SUFFIXES and not start.startswith((b"{", b"[", b"<")):
-        return "vertices" if b"x_base" in start.lower() else "Cytomine table" if b"wkt" in start.lower() else "other"
+        if re.search(rb"x[ _-]?base", start, re.IGNORECASE):
+            return "vertices"
+        return "Cytomine table" if b"wkt" in start.lower() else "other"
     if _DRAWINGS_MARK.search(start) or path.suffix.lower() in (".gz", ".zip"):
         return "drawings"
     return "listing" if start.startswith((b"{", b"[")) else "other"
@@ -90,6 +95,8 @@ def read_drawings(path: Path, slide: SlideGeometry, labelling: Labelling, class_
             drawings = [replace(drawing, apart_in=path) for drawing in drawings]
         else:
             drawings = [replace(drawing, shape=repaired(drawing.shape)) for drawing in drawings]
+    if kind != "mask" and drawings and drawings[0].scale != (1, 1):
+        log.info("%s states another scale than its slide's, so it is scaled by %.3g.", path, drawings[0].scale[0])
     return with_classes(drawings, class_of_file, mapped)
 
 

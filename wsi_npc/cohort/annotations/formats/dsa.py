@@ -39,7 +39,7 @@ def read_dsa(layers: list[dict[str, Any]]) -> Iterator[Drawing]:
 
 
 def _area(element: dict[str, Any]) -> shapely.Geometry:
-    match element["type"]:
+    match element["type"].strip().lower():
         case "polyline" if element.get("closed") or not is_open(points(element["points"])):
             return multipolygons([[[element["points"], *(element.get("holes") or [])]]])[0]
         case "circle":

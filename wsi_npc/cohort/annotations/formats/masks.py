@@ -19,7 +19,7 @@ MASK_SUFFIXES = (".png", ".tif", ".tiff")
 MAX_VALUES = 64
 MAX_PNG_PIXELS = 1_000_000_000
 MAX_TIFF_PIXELS = 10_000_000_000
-MAX_REGIONS = 200_000
+MAX_CORNERS = 1_000_000
 _TRACED_PIXELS = 32_000_000  # a larger mask is sampled down to this
 _WHITE = 0xFFFFFF
 
@@ -93,7 +93,8 @@ def _read_tiff(path: Path) -> tuple[NDArray[Any], tuple[int, int], int]:
         if len(levels[0]) > 1:
             raise ValueError("it has several planes, where a mask has one")
         pages = [level.keyframe for level in levels]
-        page = [pages[0], *(page for page in pages if page.imagewidth * page.imagelength >= _TRACED_PIXELS)][-1]
+        large_enough = [page for page in pages if page.imagewidth * page.imagelength >= _TRACED_PIXELS]
+        page = large_enough[-1] if large_enough else pages[0]
         step = _step((page.imagewidth, page.imagelength), MAX_TIFF_PIXELS)
         rows, columns = math.ceil(page.imagelength / step), math.ceil(page.imagewidth / step)
         pixels = np.zeros((rows, columns, page.samplesperpixel), page.dtype)
@@ -119,9 +120,10 @@ def _values(pixels: NDArray[Any]) -> tuple[NDArray[np.int32], bool]:
 
 def _traced(region: Mask) -> shapely.Geometry:
     """OpenCV follows the centres of border pixels. At twice the size, those round to the pixels' own edges."""
+    across = region[:, 1:] != region[:, :-1]
+    if np.count_nonzero(across[1:] != across[:-1]) > MAX_CORNERS:
+        raise ValueError(f"a class's borders have more than {MAX_CORNERS:,} corners, so it must be made coarser")
     doubled = cv2.resize(region.view(np.uint8), None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
-    if cv2.connectedComponents(region.view(np.uint8))[0] > MAX_REGIONS:
-        raise ValueError(f"a class has more than {MAX_REGIONS:,} separate regions")
     contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     polygons: dict[int, list[Any]] = {}
     for number, (contour, parent) in enumerate(zip(contours, hierarchy[0, :, 3].tolist(), strict=True)):

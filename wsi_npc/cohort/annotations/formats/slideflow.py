@@ -1,6 +1,6 @@
 """Slideflow's CSV, with a row for each vertex."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -10,9 +10,9 @@ import shapely
 
 from wsi_npc.cohort.annotations.frames import Drawing
 from wsi_npc.cohort.annotations.naming import given_name
-from wsi_npc.cohort.annotations.shapes import joined, points, polygon, repaired
-from wsi_npc.cohort.names import id_key, is_blank
-from wsi_npc.cohort.tables import read_table, refuse_problems
+from wsi_npc.cohort.annotations.shapes import joined, number, points, polygon, repaired
+from wsi_npc.cohort.names import id_key, is_blank, listing, spellings
+from wsi_npc.cohort.tables import Problem, Row, read_table, refuse_problems
 
 _HEADERS = {"name": ("ROI_Name",), "x": ("X_base",), "y": ("Y_base",), "label": ("label",)}
 
@@ -21,14 +21,46 @@ def read_slideflow(path: Path) -> Iterator[Drawing]:
     table = read_table(path, _HEADERS)
     if not {"name", "x", "y"} <= table.positions.keys():
         raise ValueError("it lacks one of the columns ROI_Name, X_base and Y_base")
-    refuse_problems(path, table.problems)
-    by_label: dict[str, list[Drawing]] = {}
-    for (name, label), rows in groupby(table.rows, lambda row: (row.cells["name"], row.cells.get("label", ""))):
-        shape = repaired(polygon(points([(row.cells["x"], row.cells["y"]) for row in rows])))
-        label = "" if is_blank(label) else label
-        by_label.setdefault(id_key(label), []).append(Drawing(label, shape, "canvas", name, "custom"))
-    for drawings in by_label.values():
+    problems = list(table.problems)
+    drawings = []
+    for name, rows in groupby(table.rows, lambda row: row.cells["name"]):
+        for ring in _rings(rows):
+            labels = sorted(spellings(row.cells.get("label") for row in ring).values())
+            labels = [label for label in labels if not is_blank(label)]
+            if len(labels) > 1:
+                problems.append(Problem(ring[0].line, f"outline {name} has the labels {listing(labels)}. Keep one."))
+            problems += filter(None, map(_bad_vertex, ring))
+            if not problems:
+                shape = repaired(polygon(points(list(map(_vertex, ring)))))
+                drawings.append(Drawing(labels[0] if labels else "", shape, "canvas", name, "custom"))
+    refuse_problems(path, problems)
+    if drawings:
         yield from _with_holes(drawings)
+
+
+def _vertex(row: Row) -> tuple[str, str]:
+    return row.cells["x"], row.cells["y"]
+
+
+def _bad_vertex(row: Row) -> Problem | None:
+    try:
+        for text in _vertex(row):
+            number(text)
+    except ValueError:
+        return Problem(row.line, f"'{text}' is not a coordinate. Write a plain number of pixels.")
+    return None
+
+
+def _rings(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Where names are classes, several outlines follow each other under one. Each ends where it began."""
+    ring: list[Row] = []
+    for row in rows:
+        ring.append(row)
+        if len(ring) > 3 and _vertex(row) == _vertex(ring[0]):
+            yield ring
+            ring = []
+    if ring:
+        yield ring
 
 
 def _with_holes(drawings: list[Drawing]) -> Iterator[Drawing]:
