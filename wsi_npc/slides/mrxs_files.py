@@ -4,15 +4,22 @@ import re
 import struct
 import zlib
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 import numpy as np
 
 from wsi_npc.errors import SlideError
 from wsi_npc.geometry import Integers
 from wsi_npc.slides.discovery import entry_in_any_case
+from wsi_npc.slides.planes import finite_number
 
 LARGEST_INI, LARGEST_INDEX = 1 << 20, 512 << 20
 _INDEX_VERSION = b"01.02"
+_DECIMAL_COMMA = re.compile(rb"(?m)^((?:OVERLAP|MICROMETER_PER_PIXEL)_[XY]\s*=\s*-?\d*),")
+
+
+class DoubtfulMrxsError(SlideError):
+    """The direct path cannot make sense of the slide, but it is safe to let OpenSlide try."""
 
 
 def damaged(problem: str) -> SlideError:
@@ -34,16 +41,24 @@ def data_folder(path: Path) -> Path:
 def stand_in(folder: Path, scratch: Path, levels: int) -> Path:
     """Link a slide into `scratch` in a form that OpenSlide opens.
 
-    It needs a lower-case extension, the folder right beside the file, and every byte of the coarsest level.
+    It needs a lower-case extension, the folder right beside the file, decimal points, and all of the coarsest level.
     """
     (scratch / "slide").mkdir()
+    ini_path = _ini_path(folder)
     for file in folder.iterdir():
-        if file.name != "Slidedat.ini":
-            (scratch / "slide" / file.name).symlink_to(file.resolve())
-    ini = re.sub(rb"(?m)^HIER_0_COUNT\s*=.*$", b"HIER_0_COUNT = %d" % levels, (folder / "Slidedat.ini").read_bytes())
+        if file.name.lower() != ini_path.name.lower():
+            link = scratch / "slide" / file.name
+            link.symlink_to(file.resolve())
+            link.lstat()  # Wine reports success and makes none
+    ini = _DECIMAL_COMMA.sub(rb"\1.", ini_path.read_bytes())
+    ini = re.sub(rb"(?m)^HIER_0_COUNT\s*=.*$", b"HIER_0_COUNT = %d" % levels, ini)
     (scratch / "slide" / "Slidedat.ini").write_bytes(ini)
     (scratch / "slide.mrxs").touch()
     return scratch / "slide.mrxs"
+
+
+def _ini_path(folder: Path) -> Path:
+    return entry_in_any_case(folder, "Slidedat.ini") or folder / "Slidedat.ini"
 
 
 def _read_file(path: Path, largest: int) -> bytes:
@@ -61,15 +76,18 @@ class Ini:
         self.folder = folder
         self._values: dict[tuple[str, str], str] = {}
         section = ""
-        for line in _read_file(folder / "Slidedat.ini", LARGEST_INI).decode("utf-8-sig", "replace").split("\n"):
+        path = _ini_path(folder)
+        content = _read_file(path, LARGEST_INI)
+        self.suits_openslide = path.name == "Slidedat.ini" and not _DECIMAL_COMMA.search(content)
+        for line in content.decode("utf-8-sig", "replace").split("\n"):
             key, equals, value = (part.strip() for part in line.partition("="))
             if key.startswith("[") and key.endswith("]"):
                 section = key[1:-1]
             elif equals:
                 self._values[section, key] = value
-                if (section, key) == ("HIERARCHICAL", "INDEXFILE") or (
-                    section == "DATAFILE" and key.startswith("FILE_")
-                ):
+                names_index = section == "HIERARCHICAL" and key == "INDEXFILE"
+                names_data_file = section == "DATAFILE" and key.startswith("FILE_")
+                if names_index or names_data_file:
                     _refuse_escape(value)
 
     def text(self, section: str, key: str, default: str | None = None) -> str:
@@ -80,11 +98,9 @@ class Ini:
 
     def number(self, section: str, key: str, low: float, high: float, default: str | None = None) -> float:
         text = self.text(section, key, default)
-        try:
-            if low <= (value := float(text.replace(",", "."))) <= high:
-                return value
-        except ValueError:
-            pass
+        value = finite_number(text)
+        if value is not None and low <= value <= high:
+            return value
         raise damaged(f"{key} in Slidedat.ini is {text[:30]!r}, not a number from {low:g} to {high:g}")
 
     def count(self, section: str, key: str, low: int, high: int, default: str | None = None) -> int:
@@ -96,25 +112,38 @@ def _refuse_escape(name: str) -> None:
         raise damaged(f"Slidedat.ini names {name[:80]!r}, which is not a file inside the slide's folder")
 
 
+class Images(NamedTuple):
+    """A zoom level's stored images. `number` counts along the rows of the scanner's grid."""
+
+    number: Integers
+    offset: Integers
+    length: Integers
+    file: Integers
+
+    def fit_in(self, file_sizes: Integers) -> bool:
+        return bool((self.offset + self.length <= file_sizes[self.file]).all())
+
+
 class Index:
     def __init__(self, ini: Ini) -> None:
         self._data = _read_file(ini.folder / ini.text("HIERARCHICAL", "INDEXFILE"), LARGEST_INDEX)
         header = _INDEX_VERSION + ini.text("GENERAL", "SLIDE_ID").encode()
         if not self._data.startswith(header):
             raise damaged("its index has an unknown version or belongs to another slide")
-        self._zoom_table, self._record_table = self._pair(len(header))
+        self._zoom_table, self._record_table = self._integers(len(header))
         self._bytes_left = len(self._data)
 
-    def _pair(self, offset: int, layout: str = "<2i") -> tuple[int, ...]:
+    def _integers(self, offset: int, layout: str = "<2i") -> tuple[int, ...]:
         if not 0 <= offset <= len(self._data) - struct.calcsize(layout):
             raise damaged("its index is cut short or points outside itself")
         return struct.unpack_from(layout, self._data, offset)
 
     def _items(self, table: int, slot: int, width: int) -> Integers:
-        (page,), parts = self._pair(table + 4 * slot, "<i"), []
+        (page,) = self._integers(table + 4 * slot, "<i")
+        parts: list[bytes] = []
         visited: set[int] = set()
         while page:
-            count, following = self._pair(page)
+            count, following = self._integers(page)
             size = 4 * width * count
             # Pages do not overlap, so all of them together fit in the file.
             self._bytes_left -= 8 + size
@@ -127,9 +156,9 @@ class Index:
             page = following
         return np.frombuffer(b"".join(parts), "<i4").reshape(-1, width).astype(np.int64)
 
-    def images(self, level: int) -> Integers:
-        """Rows of image number, offset, length and file number."""
-        return self._items(self._zoom_table, level, 4)
+    def images(self, level: int) -> Images:
+        items = self._items(self._zoom_table, level, 4)
+        return Images(*items[items.any(1)].T)  # an item of zeros was never written
 
     def record(self, slot: int) -> tuple[int, int, int] | None:
         """The offset, length and file number of a record that is not an image of a zoom level."""
