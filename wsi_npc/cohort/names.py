@@ -7,9 +7,9 @@ from decimal import Decimal
 from pathlib import PureWindowsPath
 
 from wsi_npc.errors import InputError
-from wsi_npc.slides.naming import SLIDE_SUFFIXES
+from wsi_npc.slides.naming import PICTURE_SUFFIXES, SLIDE_SUFFIXES
 
-_FILE_SUFFIXES = SLIDE_SUFFIXES | {".png", ".jpg", ".jpeg"}
+_FILE_SUFFIXES = SLIDE_SUFFIXES | PICTURE_SUFFIXES
 # An exponent needs its sign, since 12E3 is more likely an ID than a number.
 _NUMBER = re.compile(r"\d{1,40}([.,](?P<decimals>\d{0,40}))?(e\+(?P<exponent>\d{1,3}))?")
 # Thousands, as in 1,234,567.00. A lone .000 is decimals.

@@ -4,18 +4,16 @@ from wsi_npc.cohort.annotations.frames import SlideGeometry
 from wsi_npc.cohort.annotations.labelling import PatchLabels, label_patches
 from wsi_npc.cohort.annotations.matching import match_annotations
 from wsi_npc.cohort.annotations.outlines import Outline, SlideAnnotations
-from wsi_npc.cohort.annotations.slide_labels import SlideLabels, checked_outlines, label_slide
-from wsi_npc.cohort.annotations.tissue_check import check_outlines_on_tissue
+from wsi_npc.cohort.annotations.slide_outlines import UncheckedOutlines, checked_outlines, read_outlines
 
 __all__ = [
     "Outline",
     "PatchLabels",
     "SlideAnnotations",
     "SlideGeometry",
-    "SlideLabels",
-    "check_outlines_on_tissue",
+    "UncheckedOutlines",
     "checked_outlines",
     "label_patches",
-    "label_slide",
     "match_annotations",
+    "read_outlines",
 ]

@@ -1,17 +1,16 @@
 """One slide's annotations, brought onto its canvas."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
-from types import MappingProxyType
 
 import numpy as np
 import shapely
 
 from wsi_npc.cohort.annotations.formats.cytomine import CytomineShape
-from wsi_npc.cohort.annotations.frames import Drawing, SlideGeometry, shapes_on_canvas
+from wsi_npc.cohort.annotations.frames import Drawing, SlideGeometry
 from wsi_npc.cohort.annotations.naming import UNCLASSIFIED, is_ignored_by_qupath
 from wsi_npc.cohort.annotations.reading import blaming, read_drawings
 from wsi_npc.cohort.annotations.shapes import from_wkt
@@ -20,7 +19,7 @@ from wsi_npc.cohort.names import id_key, listing
 from wsi_npc.errors import InputError
 from wsi_npc.files import digest
 from wsi_npc.geometry import Canvas
-from wsi_npc.settings import Frame, Labelling
+from wsi_npc.settings import Labelling
 
 log = logging.getLogger(__name__)
 
@@ -52,12 +51,6 @@ class SlideAnnotations:
     files: tuple[Path, ...] = ()
     cytomine: tuple[CytomineShape, ...] = ()
     file_classes: Mapping[Path, str] = field(default_factory=dict)
-
-    def outlines(
-        self, canvas: Canvas, frame: Frame | None = None, class_map: ClassMap = MappingProxyType({})
-    ) -> list[Outline]:
-        """`frame` overrides each format's own. `class_map` renames classes, and drops those that it maps to None."""
-        return on_canvas(self.drawings(SlideGeometry(canvas), Labelling(frame, class_map)), canvas, frame)
 
     def digest(self, labelling: Labelling) -> str:
         """Changes when the labels may. Stores hold it, so this wording is a format: add to it only what is new."""
@@ -125,10 +118,3 @@ class SlideAnnotations:
         if starred:
             log.info("%s: as in QuPath, %s is no class.", self.slide_id, listing(sorted(starred)))
         return kept
-
-
-def on_canvas(drawings: Sequence[Drawing], canvas: Canvas, frame: Frame | None) -> list[Outline]:
-    shapes = shapes_on_canvas(drawings, canvas, frame)
-    return [
-        Outline(drawing.name, shape, apart_in=drawing.apart_in) for drawing, shape in zip(drawings, shapes, strict=True)
-    ]

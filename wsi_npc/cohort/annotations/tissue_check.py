@@ -10,11 +10,10 @@ import numpy as np
 import shapely
 
 from wsi_npc.cohort.annotations.coverage import Shares, Squares
-from wsi_npc.cohort.annotations.frames import FRAMES, Drawing, Grounds, SlideGeometry, shapes_on_canvas
-from wsi_npc.cohort.annotations.outlines import ClassMap, SlideAnnotations
+from wsi_npc.cohort.annotations.frames import FRAMES, Drawing, Grounds, shapes_on_canvas
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Canvas, Integers
-from wsi_npc.settings import Frame, Labelling
+from wsi_npc.settings import Frame
 
 log = logging.getLogger(__name__)
 
@@ -29,19 +28,6 @@ _UPSIDE_DOWN_MARGINS: dict[Grounds, float] = {"tool": 0.15, "custom": 0.05, "non
 _SAME_LABELS = 0.1  # the share of the covered tissue that may change in outlines that look the same either way up
 _OUTLINES_CHECKED = 30
 _MAX_GRID_SIDE = 4096
-
-
-def check_outlines_on_tissue(
-    annotations: SlideAnnotations,
-    canvas: Canvas,
-    frame: Frame | None,
-    class_map: ClassMap,
-    coords: Integers,
-    extent: float,
-) -> None:
-    """Raise when the outlines mostly miss the tissue, whose patches are at `coords`; warn when in doubt."""
-    drawings = annotations.drawings(SlideGeometry(canvas), Labelling(frame, class_map))
-    check_on_tissue(annotations.slide_id, drawings, canvas, frame, coords, extent)
 
 
 def check_on_tissue(
