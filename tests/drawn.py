@@ -7,11 +7,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from wsi_npc.cohort.annotations import (
-    SlideGeometry,
-    checked_outlines,
-    match_annotations,
-)
+from wsi_npc.cohort.annotations import SlideGeometry, checked_outlines, label_patches, match_annotations, read_outlines
 from wsi_npc.geometry import Box, Canvas
 from wsi_npc.settings import Labelling
 
@@ -106,4 +102,8 @@ def load(folder, files, canvas=UNCROPPED, **options):
 
 
 def outlines_of(annotations, canvas, **options):
-    return checked_outlines(annotations, replace(SLIDE, canvas=canvas), Labelling(**options), np.empty((0, 2)), 100)
+    return read_outlines(annotations, replace(SLIDE, canvas=canvas), Labelling(**options)).outlines
+
+
+def label_slide(annotations, slide, labelling, coords, extent):
+    return label_patches(checked_outlines(annotations, slide, labelling, coords, extent), coords, extent)

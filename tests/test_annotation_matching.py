@@ -1,17 +1,8 @@
 import pytest
-from drawn import (
-    CANVAS,
-    FORMATS,
-    feature,
-    load,
-    outlines_of,
-    save,
-)
+from drawn import CANVAS, FORMATS, feature, load, outlines_of, save
 from shapely import box
 
-from wsi_npc.cohort.annotations import (
-    match_annotations,
-)
+from wsi_npc.cohort.annotations import match_annotations
 from wsi_npc.errors import InputError
 from wsi_npc.settings import Labelling
 

@@ -20,6 +20,7 @@ from drawn import (
     as_text,
     feature,
     grid,
+    label_slide,
     load,
     outlines_of,
     save,
@@ -29,10 +30,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from shapely import box
 
-from wsi_npc.cohort.annotations import (
-    label_slide,
-    match_annotations,
-)
+from wsi_npc.cohort.annotations import match_annotations
 from wsi_npc.errors import InputError
 from wsi_npc.settings import Labelling
 

@@ -2,26 +2,12 @@ import cv2
 import numpy as np
 import pytest
 import shapely
-from drawn import (
-    FORMATS,
-    SLIDE,
-    UNCROPPED,
-    feature,
-    grid,
-    load,
-    save,
-)
+from drawn import FORMATS, SLIDE, UNCROPPED, feature, grid, label_slide, load, save
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from shapely import box
 
-from wsi_npc.cohort.annotations import (
-    Outline,
-    SlideGeometry,
-    label_patches,
-    label_slide,
-    match_annotations,
-)
+from wsi_npc.cohort.annotations import Outline, SlideGeometry, label_patches, match_annotations
 from wsi_npc.cohort.annotations.coverage import Squares
 from wsi_npc.cohort.annotations.edges import lie_apart
 from wsi_npc.cohort.annotations.shapes import multipolygons, repaired
@@ -54,16 +40,17 @@ def test_other_overlaps_are_counted_conflicts(left, labels):
     assert (result.labels.tolist(), result.conflicts) == (labels, labels.count(-1))
 
 
-def test_later_layers_override_earlier_ones():
-    corrections = [
-        [Outline("a", box(0, 0, 400, 100))],
-        [Outline("c", box(100, 0, 200, 100)), Outline("", box(200, 0, 300, 100)), Outline("c", box(300, 0, 340, 100))],
+@pytest.mark.parametrize(("min_cover", "last"), [(0.5, 0), (0.3, 2), (0.7, -1)])
+def test_later_layers_override_earlier_ones(min_cover, last):
+    outlines = [
+        Outline("b", box(0, 0, 100, 100)),
+        Outline("a", box(0, 0, 400, 100), layer=1),
+        Outline("c", box(100, 0, 200, 100), layer=2),
+        Outline("", box(200, 0, 300, 100), layer=2),
+        Outline("c", box(300, 0, 340, 100), layer=2),
     ]
-    small_and_early = [Outline("b", box(0, 0, 100, 100))]
-    for min_cover, last in ((0.5, 0), (0.3, 2), (0.7, -1)):
-        labelling, layers = Labelling(min_cover=min_cover), [small_and_early, *corrections]
-        result = label_slide(None, SLIDE, labelling, grid(0, 0, 4, 1), 100, corrections=layers)
-        assert (result.classes, result.labels.tolist(), result.conflicts) == (("a", "b", "c"), [0, 2, -1, last], 0)
+    result = label_patches(outlines, grid(0, 0, 4, 1), 100, min_cover)
+    assert (result.classes, result.labels.tolist(), result.conflicts) == (("a", "b", "c"), [0, 2, -1, last], 0)
 
 
 def test_the_digest_is_the_released_one(tmp_path):

@@ -4,18 +4,10 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from drawn import (
-    CANVAS,
-    UNCROPPED,
-    grid,
-    load,
-)
+from drawn import CANVAS, UNCROPPED, grid, load
 from PIL import Image
 
-from wsi_npc.cohort.annotations import (
-    label_patches,
-    match_annotations,
-)
+from wsi_npc.cohort.annotations import label_patches, match_annotations
 from wsi_npc.errors import InputError
 
 CELLS = grid(0, 0, 4, 8, step=5_000)
