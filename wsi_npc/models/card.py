@@ -10,6 +10,7 @@ from pydantic import Field, JsonValue, ValidationError
 from wsi_npc.cohort.provenance import Provenance
 from wsi_npc.errors import InputError
 from wsi_npc.files import content_digest, file_digest, write_json
+from wsi_npc.models.adaptation import Adaptation
 from wsi_npc.models.architecture import Architecture, Normalisation
 from wsi_npc.models.card_migrations import FORMAT_VERSION, migrated, version_1_identity
 from wsi_npc.models.model_files import CARD, WEIGHTS
@@ -65,6 +66,8 @@ class ModelCard(Strict):
     trained_on: Provenance
     synthetic: bool = False
     training_seconds: float = 0.0
+    parent: str | None = None  # the identity of the model that this one was adapted or fine-tuned from
+    adaptation: Adaptation | None = None
 
     run_digest: str
     file_digests: dict[str, str]

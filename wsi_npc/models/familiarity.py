@@ -3,7 +3,7 @@
 Hue is checked apart from the features because training teaches a model to ignore colour.
 """
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import cv2
@@ -48,7 +48,7 @@ class Familiarity:
         kept = min(_COMPONENTS, len(spread) // 8)
         floor = 1e-4 * spread.sum() / features.shape[1] + 1e-12
         variances = np.append(spread[:kept], spread[kept:].mean()) + floor
-        seen_hues = np.unique(np.round(hues / _HUE_STEP), axis=0) * _HUE_STEP
+        seen_hues = _distinct(hues)
         parts = means, axes[:kept], variances
         usual = np.quantile(_distances(features, *parts), [0.99]) + 1e-6
         return cls(
@@ -62,11 +62,33 @@ class Familiarity:
     def to_bytes(self) -> bytes:
         return bytes(safetensors.numpy.save(asdict(self)))
 
+    def including(self, features: Floats, labels: Integers, hues: Floats) -> "Familiarity":
+        """With a further Gaussian for each class of these patches, and with their hues."""
+        means = np.stack([features[labels == label].mean(0) for label in np.unique(labels)])
+        seen_hues = _distinct(np.concatenate([self.hues, hues]))
+        return replace(self, means=np.concatenate([self.means, means], dtype=np.float32), hues=seen_hues)
+
+    def within_class(self) -> tuple[Floats, float]:
+        """The shared covariance, as F and v in FᵀF + vI."""
+        rest = float(self.variances[-1])
+        return self.axes * np.sqrt(np.maximum(self.variances[:-1] - rest, 0))[:, None], rest
+
+    def draw(self, count: int) -> Floats:
+        """Made-up features that are spread as the training patches' were."""
+        rng, (factor, rest) = np.random.default_rng(0), self.within_class()
+        along = rng.standard_normal((count, len(factor)), np.float32) @ factor
+        across = rng.standard_normal((count, factor.shape[1]), np.float32) * rest**0.5
+        return np.asarray(self.means[np.arange(count) % len(self.means)] + along + across, np.float32)
+
     def strangeness(self, features: Floats, hues: Floats) -> Floats:
         """Above 1 for a patch unlike the training data."""
         by_hue = np.linalg.norm(hues[:, None] - self.hues, axis=2).min(1) / _HUE_ALLOWANCE
         by_features = _distances(features, self.means, self.axes, self.variances) / (_FEATURE_ALLOWANCE * self.usual)
         return np.asarray(np.maximum(by_hue, by_features), np.float32)
+
+
+def _distinct(hues: Floats) -> Floats:
+    return np.asarray(np.unique(np.round(hues / _HUE_STEP), axis=0) * _HUE_STEP, np.float32)
 
 
 def _blur_limit(blur: Floats) -> float:

@@ -56,3 +56,8 @@ def spread_sample(labels: Integers, most: int) -> Integers:
     members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     picks = [rows[np.linspace(0, len(rows) - 1, max(1, most // len(members)), dtype=int)] for rows in members]
     return np.unique(np.concatenate(picks)) if picks else np.empty(0, np.int64)
+
+
+def capped_sample(labels: Integers, most: int) -> Integers:
+    """All of them if they are few enough, and otherwise a `spread_sample`."""
+    return np.arange(len(labels)) if len(labels) <= most else spread_sample(labels, most)
