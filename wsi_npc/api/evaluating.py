@@ -9,9 +9,9 @@ from wsi_npc.cohort.provenance import LeakGuard
 from wsi_npc.evaluation.outcome import Evaluation
 from wsi_npc.evaluation.testing import choose_test_set, diagnosis_map, pooled, run_test
 from wsi_npc.inference.positive import operating_point
+from wsi_npc.inference.stored_model import StoredModel
 from wsi_npc.models.card import read_card
 from wsi_npc.reports.evaluation_page import Links, check_output, write_evaluation
-from wsi_npc.runtimes.predictor import Predictor
 from wsi_npc.settings import EVALUATION, MODEL, SPLITS, STORE, Precision, Scoring, StrPath, TestedSubset
 from wsi_npc.store.store import Store
 
@@ -48,7 +48,7 @@ def evaluate(
     mapping = diagnosis_map(opened, records, cards, points, positive_diagnoses, scoring)
     tested = pooled(
         [
-            run_test(Predictor(folder, precision, device), test, point, mapping)
+            run_test(StoredModel(folder, precision, device), test, point, mapping)
             for folder, test, point in zip(folders, tests, points, strict=True)
         ]
     )

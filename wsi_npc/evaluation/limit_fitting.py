@@ -14,8 +14,8 @@ from wsi_npc.evaluation.cases import Case
 from wsi_npc.geometry import Mask
 from wsi_npc.inference.call import Call, Findings, Status
 from wsi_npc.inference.limits import Sample, fit_limits
-from wsi_npc.inference.scanning import scan_stored
 from wsi_npc.inference.slide_result import SlideResult
+from wsi_npc.inference.stored_model import StoredModel, scan_stored
 from wsi_npc.models.operating_point import Fit, Limits, OperatingPoint, Tally
 from wsi_npc.runtimes.predictor import Predictor
 from wsi_npc.schema import Stamp
@@ -82,17 +82,23 @@ def _tally(observations: Sequence[Observation], limits: Limits, right: Status) -
 
 
 def observe_stored(
-    store: Store, records: Collection[SlideRecord], predictor: Predictor, point: OperatingPoint, diagnoses: DiagnosisMap
+    store: Store,
+    records: Collection[SlideRecord],
+    model: StoredModel | Predictor,
+    point: OperatingPoint,
+    diagnoses: DiagnosisMap,
 ) -> list[Observation]:
     """From the slides' diagnoses or, failing those, their outlines."""
     truths = {record.slide_id: diagnoses.diseased(record.label) for record in records}
     needs_outlines = False not in truths.values()
     used = [r for r in records if truths[r.slide_id] is not None or store.slides[r.slide_id].present_classes]
-    patches = PatchSet(store, {record.slide_id: None for record in used}, unlabelled=True)
-    scorer, observations = predictor.scorer(len(patches), patches.read), []
+    if isinstance(model, Predictor):
+        model = StoredModel(model.folder, model.precision, model.device)
+    model.prepare(PatchSet(store, {record.slide_id: None for record in used}, unlabelled=True))
+    observations = []
     for record in used:
         slide, diseased = store.slides[record.slide_id], truths[record.slide_id]
-        result = scan_stored(slide, predictor, scorer, point)
+        result = scan_stored(slide, model, point)
         tumour, free = outlined(store, slide, point.positive)
         if diseased is not None or tumour.any():
             findings = Call(result, point).findings

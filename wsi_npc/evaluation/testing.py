@@ -16,11 +16,10 @@ from wsi_npc.evaluation.limit_fitting import outlined
 from wsi_npc.evaluation.scored import ScoredPatches, refuse_repeats
 from wsi_npc.geometry import Floats
 from wsi_npc.inference.call import Call
-from wsi_npc.inference.scanning import scan_stored, score_rows
+from wsi_npc.inference.stored_model import StoredModel, scan_stored
 from wsi_npc.models.card import ModelCard
 from wsi_npc.models.decision import labels_of
 from wsi_npc.models.operating_point import OperatingPoint
-from wsi_npc.runtimes.predictor import Predictor
 from wsi_npc.settings import Scoring, StrPath, TestedSubset
 from wsi_npc.store.checked_split import CheckedSplit, specimen_of
 from wsi_npc.store.patch_set import Members, PatchSet
@@ -43,11 +42,12 @@ class TestSet:
     by_patch: bool = False
     unsplit: tuple[str, ...] = ()
 
-    @property
-    def has_whole_slides(self) -> bool:
+    def has_whole_slides(self, card: ModelCard) -> bool:
+        """A model that learnt from diagnoses needs to know only which patches are one slide's, not where they lie."""
         settings = self.store.settings
         is_whole = all(chosen is None for chosen in self.members.values())
-        return settings.source == "slides" and not settings.annotated_only and is_whole
+        are_slides = settings.from_slides or (settings.slides_known and card.scores == "slides")
+        return are_slides and not settings.annotated_only and is_whole
 
 
 def choose_test_set(
@@ -80,7 +80,7 @@ def _check_scale(store: Store, card: ModelCard) -> None:
     elif theirs.objective and ours.objective:
         ratios = [(ours.patch_size / ours.objective) / (theirs.patch_size / theirs.objective)]
     else:  # An objective's label says nothing of µm/px, so the two rules cannot be compared.
-        ratios = [np.inf] if theirs.objective and ours.mpp and store.settings.source == "slides" else []
+        ratios = [np.inf] if theirs.objective and ours.mpp and store.settings.from_slides else []
     if any(abs(ratio - 1) > _SCALE_TOLERANCE for ratio in ratios):
         raise InputError(f"The model takes patches of {theirs}, but the store has {ours}. Tile to match.")
 
@@ -135,24 +135,24 @@ def diagnosis_map(
     return said.mapping((record.label for record in records), positives[0], classes)
 
 
-def run_test(predictor: Predictor, test: TestSet, point: OperatingPoint | None, mapping: DiagnosisMap | None) -> Tested:
-    card, store = predictor.card, test.store
+def run_test(model: StoredModel, test: TestSet, point: OperatingPoint | None, mapping: DiagnosisMap | None) -> Tested:
+    card, store = model.card, test.store
     unknown = [name for name in store.classes if id_key(name) not in map(id_key, card.classes)]
     labelled = PatchSet(store, test.members, card.classes + unknown)
     _check_classes(labelled, card, unknown)
-    called = test.records if point and mapping and test.has_whole_slides else []
+    called = test.records if point and mapping and test.has_whole_slides(card) else []
     if not len(labelled) and not any(record.label for record in called):
         raise InputError("That subset has no labelled patches. Choose another --subset, or make another split.")
     everything = PatchSet(store, test.members, unlabelled=True) if called else labelled
-    scorer = predictor.scorer(len(everything), everything.read)
+    model.prepare(everything)
     if not called:
-        probabilities = score_rows(scorer, labelled.read, np.arange(len(labelled)), predictor).probabilities
+        probabilities = model.score(labelled, np.arange(len(labelled))).probabilities
         return Tested(_scored(labelled, probabilities, test, card), [])
     assert point is not None and mapping is not None
     cases, parts = [], [np.empty((0, len(card.classes)), np.float32)]
     for record in sorted(called, key=lambda record: record.slide_id):
         slide = store.slides[record.slide_id]
-        result = scan_stored(slide, predictor, scorer, point)
+        result = scan_stored(slide, model, point)
         parts.append(result.probabilities[slide.labels >= 0])
         diseased = (
             mapping.diseased(record.label) if record.label else _truth_from_outlines(store, slide, point.positive)

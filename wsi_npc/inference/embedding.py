@@ -43,16 +43,20 @@ def ensure_features(
     """
     slides = [store.slides[name] for name in slide_ids]
     if loaded is not None:
-        encoder = described(request, loaded.identity(), loaded.spec.name, loaded.width, loaded.size)
-        if not lacking(store, slides, encoder):
+        encoder = _stored_encoder(request, loaded.identity(), loaded.spec.name, loaded.width, loaded.size)
+        if not lacking(store, slides, encoder.identity, str(encoder)):
             return encoder
     embedder = Embedder(request if loaded is None else loaded, precision, device)
-    encoder = described(request, embedder.identity, embedder.name, embedder.width, embedder.input_size)
-    add_features(store, lacking(store, slides, encoder), embedder, encoder)
+    encoder = described(request, embedder)
+    add_features(store, lacking(store, slides, encoder.identity, str(encoder)), embedder, encoder)
     return encoder
 
 
-def described(request: EncoderRequest, identity: str, name: str, width: int, input_size: int) -> StoredEncoder:
+def described(request: EncoderRequest, embedder: Embedder) -> StoredEncoder:
+    return _stored_encoder(request, embedder.identity, embedder.name, embedder.width, embedder.input_size)
+
+
+def _stored_encoder(request: EncoderRequest, identity: str, name: str, width: int, input_size: int) -> StoredEncoder:
     request = absolute(request)
     return StoredEncoder(
         identity=identity,
@@ -72,15 +76,19 @@ def absolute(request: EncoderRequest) -> EncoderRequest:
     return replace(request, names=tuple(names), weights=tuple(weights))
 
 
-def lacking(store: Store, slides: Sequence[StoredSlide], encoder: StoredEncoder) -> list[StoredSlide]:
-    """Those without the encoder's features. Refuses any that has no pixels to compute them from."""
-    missing = [slide for slide in slides if slide.features(encoder.identity) is None]
-    if bare := [slide for slide in missing if not slide.has_pixels]:
-        held = sorted({str(other) for other in bare[0].encoders})
+def lacking(
+    store: Store, slides: Sequence[StoredSlide], identity: str | None, name: str, has_network: bool = True
+) -> list[StoredSlide]:
+    """Those without an encoder's features. Refuses any for which they cannot be computed."""
+    missing = [slide for slide in slides if slide.features(identity) is None]
+    if hopeless := [slide for slide in missing if not (slide.has_pixels and has_network)]:
+        held = listing(f"{other} ({other.identity})" for other in hopeless[0].encoders)
+        fix = "Run `wsi-npc embed` on the slides with that --encoder, or `wsi-npc tile` to add their pixels."
         raise StoreError(
-            f"{store.path} has neither pixels nor features from {encoder} for "
-            f"{listing(slide.folder.name for slide in bare)}. {f'It has those of {listing(held)}. ' if held else ''}"
-            "Run `wsi-npc embed` on the slides with that --encoder, or `wsi-npc tile` to add their pixels."
+            f"{store.path} has no features from {name}{f' ({identity})' if identity else ''} for "
+            f"{listing(slide.folder.name for slide in hopeless)}, and cannot compute them. "
+            f"{f'It has those of {held}. ' if held else ''}"
+            f"{fix if has_network else 'Import features from the same encoder as the model learnt from.'}"
         )
     return missing
 

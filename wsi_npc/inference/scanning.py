@@ -1,4 +1,4 @@
-"""Running a model over a slide, or over a slide's stored patches, to get its result."""
+"""Running a model over a slide to get its result."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from wsi_npc.geometry import Box, Canvas, Integers, Pixels
+from wsi_npc.geometry import Integers, Pixels
 from wsi_npc.inference.call import Call, hangs_on_rounding
 from wsi_npc.inference.fading import darkened, hides_behind_fading
 from wsi_npc.inference.slide_result import Facts, GapReason, SlideResult, whole_patches, worth_mapping
@@ -15,8 +15,6 @@ from wsi_npc.models.operating_point import OperatingPoint
 from wsi_npc.progress import task
 from wsi_npc.runtimes.predictor import Predictor
 from wsi_npc.runtimes.scorer import LARGEST_ERROR, Predictions, Scorer
-from wsi_npc.store.slide import StoredSlide
-from wsi_npc.tiling.grid import Grid
 from wsi_npc.tiling.plan import Gap, PatchPlan
 from wsi_npc.tiling.stream import PatchStream
 from wsi_npc.tiling.thumbnail import Thumbnail
@@ -48,7 +46,7 @@ def scan_plan(plan: PatchPlan, predictor: Predictor, point: OperatingPoint | Non
         omitted=slide.description.omitted,
         problem=problem,
     )
-    gaps = _gaps(stream.unread, stream.blurred, plan.under_ink, plan.too_sparse)
+    gaps = gaps_of(stream.unread, stream.blurred, plan.under_ink, plan.too_sparse)
     shown = np.concatenate([plan.coords, *(worth_mapping(gap).coords for gap in gaps.values())])
     result = SlideResult(
         facts,
@@ -60,30 +58,7 @@ def scan_plan(plan: PatchPlan, predictor: Predictor, point: OperatingPoint | Non
         gaps=gaps,
         thumbnail=Thumbnail.of(plan.overview, THUMBNAIL_SIDE, shown, plan.grid.extent),
     )
-    return _checked(result, predictor, point, lambda rows: stream.read(numbers[list(rows)].tolist()))
-
-
-def scan_stored(slide: StoredSlide, predictor: Predictor, scorer: Scorer, point: OperatingPoint | None) -> SlideResult:
-    """A tiled slide's result, with its rows in the store's order."""
-    metadata, coords = slide.metadata, slide.array("coords")
-    assert metadata.source_mpp is not None
-    predictions = score_rows(scorer, slide.patches, np.arange(len(slide)), predictor)
-    gaps = _gaps(slide.array("unread"), slide.array("blurred"), slide.gap("under_ink"), slide.gap("too_sparse"))
-    facts = Facts(
-        classes=predictor.card.classes,
-        calibration=predictor.card.calibration,
-        precision=scorer.precision,
-        file_name=slide.folder.name,
-        reader=metadata.reader or "",
-        canvas=metadata.frame.canvas if metadata.frame else Canvas(0, 0, Box(0, 0, 0, 0)),
-        mpp=metadata.source_mpp,
-        grid=Grid(0, 0, metadata.extent, slide.stride, 0, 0),
-        blur_limit=predictor.blur_limit,
-        omitted=metadata.omitted,
-    )
-    tissue, blur = slide.array("tissue"), slide.array("blur")
-    result = SlideResult(facts, coords, predictions.probabilities, predictions.strangeness, tissue, blur, gaps)
-    return _checked(result, predictor, point, slide.patches)
+    return checked(result, predictor, point, lambda rows: stream.read(numbers[list(rows)].tolist()))
 
 
 def score_rows(scorer: Scorer, read: ReadRows, rows: Integers, predictor: Predictor) -> Predictions:
@@ -96,11 +71,11 @@ def score_rows(scorer: Scorer, read: ReadRows, rows: Integers, predictor: Predic
     return Predictions.join(parts, len(predictor.card.classes))
 
 
-def _gaps(unread: Integers, blurred: Integers, ink: Gap, sparse: Gap) -> dict[GapReason, Gap]:
+def gaps_of(unread: Integers, blurred: Integers, ink: Gap, sparse: Gap) -> dict[GapReason, Gap]:
     return {"unread": whole_patches(unread), "blurred": whole_patches(blurred), "ink": ink, "sparse": sparse}
 
 
-def _checked(result: SlideResult, predictor: Predictor, point: OperatingPoint | None, read: ReadRows) -> SlideResult:
+def checked(result: SlideResult, predictor: Predictor, point: OperatingPoint | None, read: ReadRows) -> SlideResult:
     if point is None:
         return result
 

@@ -64,9 +64,9 @@ class PatchSet:
 
     def by_slide(self, indices: Integers) -> Iterator[tuple[StoredSlide, Integers, Integers]]:
         """Each slide among these patches, with its places in `indices` and its own numbers for them."""
-        owners = self.slide_index[indices]
-        for owner in np.unique(owners):
-            places = np.flatnonzero(owners == owner)
+        order = np.argsort(self.slide_index[indices], kind="stable")
+        owners, starts = np.unique(self.slide_index[indices][order], return_index=True)
+        for owner, places in zip(owners, np.split(order, starts[1:]), strict=False):
             yield self.slides[owner], places, self.patch_number[indices[places]]
 
     def present_classes(self) -> list[str]:
