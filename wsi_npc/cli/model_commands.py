@@ -51,6 +51,43 @@ def train(
     )
 
 
+def adapt(
+    store: Annotated[
+        Path | None, Argument(help="A store with outlines or diagnoses.  [default: patches.zarr, unless --results]")
+    ] = None,
+    out: Annotated[Path | None, Option(help="The model folder to write.  [default: MODEL-adapted]")] = None,
+    model: o.Model = MODEL,
+    results: Annotated[Path | None, Option(help="Learn from the corrections in this results folder.")] = None,
+    splits: Annotated[
+        Path | None, Option(help="The store's split.  [default: splits.csv if it is one, or else every slide teaches]")
+    ] = None,
+    fold: o.Fold = None,
+    positive: o.Positive = None,
+    positive_diagnosis: o.PositiveDiagnosis = None,
+    negative_diagnosis: o.NegativeDiagnosis = None,
+    ignore_diagnosis: o.IgnoreDiagnosis = None,
+    other_hospital: o.OtherHospital = False,
+    device: o.Device = "auto",
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Make a new model in seconds, by refitting a model's head to new labels."""
+    from wsi_npc.api import adapting
+
+    adapting.adapt(
+        store,
+        out,
+        model=model,
+        results=results,
+        splits=splits,
+        fold=fold,
+        positive=positive,
+        positive_diagnoses=positive_diagnosis or (),
+        scoring=o.scoring(negative_diagnosis, ignore_diagnosis, other_hospital),
+        device=device,
+        overwrite=overwrite,
+    )
+
+
 def evaluate(
     store: o.OptionalStore = None,
     out: Annotated[Path, Option(help="The folder to write.")] = EVALUATION,
@@ -193,6 +230,7 @@ def run(
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "train": train,
+    "adapt": adapt,
     "evaluate": evaluate,
     "explain": explain,
     "profile": profile,

@@ -54,7 +54,7 @@ def choose_test_set(
     store: Store, card: ModelCard, guard: LeakGuard, splits: StrPath, fold: int | None, subset: TestedSubset
 ) -> TestSet:
     """Refuses anyone whom the model has seen."""
-    _check_scale(store, card)
+    check_scale(store, card)
     if guard.lacks_keys:
         log.warning(NO_KEY_NOTICE)
     if subset == "all":
@@ -73,7 +73,7 @@ def choose_test_set(
     return TestSet(store, chosen.members(subset), [specimen.record for specimen in specimens], by_patch, unsplit)
 
 
-def _check_scale(store: Store, card: ModelCard) -> None:
+def check_scale(store: Store, card: ModelCard) -> None:
     ours, theirs = store.scale, card.scale
     if card.patch_um:
         ratios = [s.metadata.mpp * ours.patch_size / card.patch_um for s in store.slides.values() if s.metadata.mpp]

@@ -12,7 +12,6 @@ from wsi_npc.files import digest
 from wsi_npc.models.card import ModelCard
 from wsi_npc.models.card_migrations import FORMAT_VERSION
 from wsi_npc.models.model_files import CARD, FAMILIARITY, model_file_digests
-from wsi_npc.models.operating_point import OperatingPoint
 from wsi_npc.training.adapter import Adapter
 from wsi_npc.training.lessons import Lesson, joined, measure
 from wsi_npc.version import __version__
@@ -21,7 +20,7 @@ from wsi_npc.version import __version__
 def write_adapted(
     adapter: Adapter, lessons: Sequence[Lesson], others: Sequence[Lesson], draft: Path, out: Path
 ) -> ModelCard:
-    """Fill an empty folder that will lie at `out`. `others` are only tested on. The limits are left unfitted."""
+    """Fill an empty folder that will lie at `out`. `others` are only tested on. The parent's limits are dropped."""
     parent, (features, names) = adapter.card, joined(lessons)
     adapted = adapter.refit(features, names)
     parent.check_files(adapter.folder)
@@ -34,14 +33,13 @@ def write_adapted(
         shutil.copyfile(adapter.folder / name, draft / name)
 
     specimens = [lesson.specimen for lesson in lessons]
-    point = parent.operating_point
     changes = {
         "software_version": __version__,
         "date": date.today(),
         "classes": adapted.classes,
         "calibration": adapted.calibration,
         "parameters": parent.parameters + sum(part[len(parent.classes) :].size for part in adapted.head.last),
-        "operating_point": point and OperatingPoint(positive=point.positive, diagnoses=point.diagnoses),
+        "operating_point": None,
         "trained_on": record_provenance(specimens, [], None, out).inheriting([parent.trained_on]),
         "synthetic": parent.synthetic or any(lesson.synthetic for lesson in lessons),
         "parent": parent.identity,

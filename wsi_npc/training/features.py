@@ -21,13 +21,16 @@ def stream_outputs(runtime: TorchRuntime, patches: PatchSet, rows: Integers, siz
 
 
 def looks_of(patches: PatchSet, rows: Integers) -> tuple[Floats, Floats]:
-    """The hue and the blur of each patch: those stored with its features, or else from its pixels."""
-    hues, blur = np.empty((len(rows), 3), np.float32), np.empty(len(rows), np.float32)
+    """The hue and the blur of each patch: those stored with its features, or else from its pixels.
+
+    Imported features have neither, and count as grey and sharp.
+    """
+    hues, blur = np.full((len(rows), 3), 1 / 3, np.float32), np.zeros(len(rows), np.float32)
     for slide, places, numbers in patches.by_slide(rows):
         if (stored := slide.hues) is not None:
             hues[places], blur[places] = stored[numbers], slide.array("blur")[numbers]
-            continue
-        for place, number in zip(places, numbers, strict=True):
-            patch = slide.patch(int(number))
-            hues[place], blur[place] = hues_of(patch[None])[0], blur_score(patch)
+        elif slide.has_pixels:
+            for place, number in zip(places, numbers, strict=True):
+                patch = slide.patch(int(number))
+                hues[place], blur[place] = hues_of(patch[None])[0], blur_score(patch)
     return hues, blur

@@ -17,7 +17,7 @@ _FEWEST_CHECKED = 8
 
 @dataclass(frozen=True)
 class Lesson:
-    """Some patches of one slide, in the order of its grid: the model's features, a class name and a hue for each."""
+    """Some patches of one slide, in the order of its grid: features and a class name for each, and their hues."""
 
     specimen: Specimen
     features: Floats

@@ -1,0 +1,36 @@
+"""Fitting a new model's limits on the validation slides of its split."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from wsi_npc.cohort.provenance import Specimen
+from wsi_npc.evaluation.limit_fitting import Observation, fitted_point, observe_stored
+from wsi_npc.inference.stored_model import StoredModel
+from wsi_npc.models.card import ModelCard
+from wsi_npc.models.operating_point import OperatingPoint
+from wsi_npc.store.checked_split import CheckedSplit
+
+log = logging.getLogger(__name__)
+
+
+def with_limits(
+    model: StoredModel, point: OperatingPoint, chosen: CheckedSplit, specimens: Sequence[Specimen], out: Path
+) -> tuple[ModelCard, list[Observation]]:
+    """The card of the model that will lie at `out`, with limits fitted on these slides where they can be."""
+    card, settings = model.card, chosen.store.settings
+    can_be_called = settings.from_slides or (settings.slides_known and card.scores == "slides")
+    specimens = specimens if can_be_called and not chosen.split.by_patch else []
+    records = [specimen.record for specimen in specimens]
+    mapping = point.diagnoses.mapping((record.label for record in records), point.positive, card.classes)
+    if mapping.rows:
+        log.info("%s", mapping)
+    if question := mapping.question():
+        log.warning("%s Until then, only their outlines count towards the limits.", question)
+    observations = observe_stored(chosen.store, records, model, point, mapping)
+    point = fitted_point(point, observations, "train")
+    log.log(logging.INFO if point.fit else logging.WARNING, "%s %s", point.description(), point.achievement())
+    used = {seen.record.slide_id for seen in observations} if point.fit else set()
+    added = [specimen for specimen in specimens if specimen.record.slide_id in used]
+    trained_on = card.trained_on.including("validation", added, out)
+    return card.model_copy(update={"operating_point": point, "trained_on": trained_on}), observations
