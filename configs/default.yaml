@@ -1,4 +1,5 @@
 # DSR-VGG, trained to hold up on other patients and other labs' staining. docs/accuracy.md has the evidence.
+labels: both
 model: dsr-vgg
 epochs: 26
 batch_size: 16

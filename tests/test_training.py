@@ -76,7 +76,7 @@ def test_settled_blocks_stop_changing_once_the_crops_end(cohort):
     patches = wsi_npc.PatchSet(wsi_npc.Store(cohort / "patches.zarr"), {"s1": np.arange(32)})
     model = build("dsr-vgg", size=128)
     recipe = load_recipe("default", {"epochs": 2, "small_crop_share": 0.5, "settled_blocks": 2, "input_size": 128})
-    trainer, states = Trainer(model, recipe, patches, patches, 0, "cpu", Path()), []
+    trainer, states = Trainer(model, recipe, patches, patches, 0, "cpu"), []
     for epoch in range(2):
         trainer._epoch(epoch, lambda steps: None)
         states.append(copy.deepcopy(model.encoder[0].network.blocks.state_dict()))
@@ -135,7 +135,7 @@ def test_training_in_bf16_has_the_loss_of_fp32(here, monkeypatch, changes):
     losses = []
     for reduced in (False, True):
         monkeypatch.setattr(loop, "has_bf16", lambda device, reduced=reduced: reduced)
-        trained = train_model(load_recipe("default", changes), patches, patches, 0, "cpu", Path(str(reduced)), Path())
+        trained = train_model(load_recipe("default", changes), patches, patches, 0, "cpu", Path(str(reduced)))
         losses.append(trained.curve[-1]["loss"])
     assert losses[0] != losses[1] and losses[1] == pytest.approx(losses[0], rel=0.05)
 

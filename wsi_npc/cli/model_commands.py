@@ -21,8 +21,15 @@ def train(
     splits: Annotated[Path, Option(help="The split.")] = SPLITS,
     fold: o.Fold = None,
     recipe: Annotated[
-        str, Option(metavar="NAME|FILE", help="Such as dsr-vgg-paper, fine-tuned, frozen or fusion.")
-    ] = "default",
+        str | None,
+        Option(
+            metavar="NAME|FILE",
+            help="Such as diagnoses, attention, dsr-vgg-paper or frozen.  [default: default, or diagnoses if no outlines]",
+        ),
+    ] = None,
+    start: Annotated[
+        Path | None, Option("--from", metavar="MODEL", help="Fine-tune this model's whole network.")
+    ] = None,
     epochs: o.Epochs = None,
     seed: Annotated[int, Option(help="The same seed gives the same model.")] = 42,
     changes: o.Changes = None,
@@ -40,6 +47,7 @@ def train(
         splits=splits,
         fold=fold,
         recipe=recipe,
+        start=start,
         changes=o.recipe_changes(changes),
         epochs=epochs,
         seed=seed,
@@ -174,7 +182,9 @@ def profile(
 
 
 def run(
-    study: Annotated[str, Argument(help="A YAML file, or cohort, leakage, dsr-vgg-paper or cnn-comparison.")],
+    study: Annotated[
+        str, Argument(help="A YAML file, or cohort, leakage, supervision, dsr-vgg-paper or cnn-comparison.")
+    ],
     out: Annotated[Path | None, Option(help="The folder to write.  [default: studies/STUDY]")] = None,
     store: Annotated[Path | None, Option(help="In place of the study's store.")] = None,
     slides: Annotated[Path | None, Option(help="In place of the study's folder of slides.")] = None,

@@ -104,8 +104,11 @@ class DiagnosisMap:
     positive: str
     rows: dict[str, MappedDiagnosis]
 
+    def row(self, diagnosis: str) -> MappedDiagnosis:
+        return self.rows[_key(diagnosis)]
+
     def diseased(self, diagnosis: str | None) -> bool | None:
-        meaning = self.rows[_key(diagnosis)].meaning if diagnosis else None
+        meaning = self.row(diagnosis).meaning if diagnosis else None
         return None if meaning in (None, "left out") else meaning == "positive"
 
     def question(self) -> str | None:

@@ -46,6 +46,19 @@ def likely_positive(classes: Sequence[str], diagnoses: Iterable[str | None]) -> 
     return None
 
 
+def class_of_outline(name: str, diagnoses: Sequence[str], positive: str | None) -> int:
+    """Which class of a model that learnt from diagnoses an outlined class belongs to, or −1 where that is unclear."""
+    keys = list(map(id_key, diagnoses))
+    if id_key(name) in keys:
+        return keys.index(id_key(name))
+    healthy = [number for number, known in enumerate(diagnoses) if Diagnoses().meaning(known, "", ()) == "negative"]
+    meaning = Diagnoses().meaning(name, positive or "", ())
+    if positive and (meaning == "positive" or (_MALIGNANT.fullmatch(id_key(name)) and len(keys) - len(healthy) == 1)):
+        return diagnoses.index(positive)
+    may_be_disease = _MALIGNANT.search(id_key(name)) or any(key in id_key(name) for key in keys)
+    return healthy[0] if healthy and (meaning == "negative" or (meaning is None and not may_be_disease)) else -1
+
+
 def model_scale(card: ModelCard, mpp: float | None, objective: float | None) -> Scale:
     asked = replace(card.scale, mpp=mpp, objective=objective)
     if card.scale.known and asked.known and asked != card.scale:

@@ -20,7 +20,7 @@ from wsi_npc.schema import Strict, explain_invalid
 from wsi_npc.settings import Scale
 from wsi_npc.version import __version__
 
-__all__ = ["CARD", "IMPORTED_NOTICE", "SYNTHETIC_NOTICE", "Calibration", "ModelCard", "read_card"]
+__all__ = ["CARD", "IMPORTED_NOTICE", "SYNTHETIC_NOTICE", "Calibration", "ModelCard", "Pooling", "read_card"]
 
 SYNTHETIC_NOTICE = "The model was trained on synthetic slides. Its results say nothing about real tissue."
 IMPORTED_NOTICE = (
@@ -29,11 +29,19 @@ IMPORTED_NOTICE = (
 )
 
 
+class Pooling(Strict):
+    """A slide's log-odds are slope × (the mean log-odds of its few surest patches − centre)."""
+
+    slope: float = Field(gt=0)
+    centre: float
+
+
 class Calibration(Strict):
     """Probabilities are softmax(logits / temperature); the label is the largest probability / threshold."""
 
     temperature: float = Field(default=1.0, gt=0)
     thresholds: list[float] | None = None
+    pooling: Pooling | None = None  # only for a model that learnt from diagnoses
 
 
 class ModelCard(Strict):

@@ -58,7 +58,6 @@ def train_and_test(run: StudyRun, study: Study, store: Path, recipe: Recipe, dev
         positive_diagnoses=study.positive_diagnoses,
         scoring=study.scoring,
         device=device,
-        feature_cache=run.root / ".features",
         overwrite=overwrite,
     )
     opened, marker = Store(store), run.root / run.name / ".evaluated"

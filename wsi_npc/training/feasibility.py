@@ -10,6 +10,13 @@ from wsi_npc.training.recipe import TUNED_FOR_MUON, Recipe
 
 log = logging.getLogger(__name__)
 
+_OF_THE_ENCODER = {"learner", "labels", "model", "pretrained", "weights", "frozen", "inner_stages", "input_size"}
+_OF_THE_PATCH_HEAD = {"refit_head", "fit_temperature", "fit_thresholds"}
+_USED_ON_FEATURES = {
+    "relabelling": _OF_THE_ENCODER,
+    "attention": _OF_THE_ENCODER | {"hidden", "dropout", "epochs", "learning_rate", "weight_decay", "schedule"},
+}
+
 
 class Obstacle(NamedTuple):
     """Why a key cannot be honoured. `expected` ones are part of what the key means, and need no message."""
@@ -41,6 +48,14 @@ def feasible_recipe(recipe: Recipe, encoder: Encoder, validation_classes: int) -
     if notes:
         log.info("In place of the recipe's values, training uses %s.", "; ".join(notes))
     return done.model_copy(update={"pretrained": len(random) < len(encoder)})
+
+
+def refuse_unused_keys(recipe: Recipe) -> None:
+    """A head that is fitted on stored features has no use for the keys of the patch loop."""
+    used = _USED_ON_FEATURES[recipe.learner] if recipe.frozen else Recipe.model_fields.keys() - _OF_THE_PATCH_HEAD
+    unset = Recipe()
+    if unused := sorted(key for key in recipe.model_fields_set - used if getattr(recipe, key) != getattr(unset, key)):
+        raise InputError(f"`{unused[0]}` has no effect with `learner: {recipe.learner}` in this recipe. Leave it out.")
 
 
 def _setting(recipe: Recipe, key: str) -> str:

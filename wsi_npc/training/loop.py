@@ -64,7 +64,6 @@ class Trainer:
         val: PatchSet,
         seed: int,
         device: str,
-        cache: object = None,
     ) -> None:
         self.model, self.recipe, self.train, self.val, self.seed, self.device = model, recipe, train, val, seed, device
         self.size = model.encoder.size

@@ -36,6 +36,9 @@ class Recipe(Strict):
     `model_fields_set` holds the keys that the user chose, as against those that came with a shipped recipe.
     """
 
+    learner: Annotated[Literal["patches", "relabelling", "attention"], AnyCase] = "patches"
+    labels: Annotated[Literal["outlines", "diagnoses", "both"], AnyCase] = "outlines"
+
     model: Names = Field(default=["dsr-vgg"], min_length=1, max_length=2)
     pretrained: bool = True
     weights: Names = Field(default_factory=list)
@@ -68,10 +71,21 @@ class Recipe(Strict):
     fit_temperature: bool = False
     fit_thresholds: bool = False
 
+    def suggesting(self, values: Mapping[str, Any]) -> "Recipe":
+        """With these values for the keys that the user has not chosen, which stay unchosen."""
+        kept = {key: getattr(self, key) for key in self.model_fields_set}
+        return Recipe.model_construct(self.model_fields_set, **(dict(self) | dict(values) | kept))
+
     @model_validator(mode="after")
     def _consistent(self) -> "Recipe":
         if self.weights and len(self.weights) != len(self.model):
             raise ValueError("`weights` needs one file for each model")
+        if self.learner == "patches" and self.labels == "diagnoses":
+            raise ValueError("to learn from diagnoses alone, use the recipe `diagnoses` or `diagnoses-offline`")
+        if self.learner == "relabelling" and self.hidden:
+            raise ValueError("relabelling fits a linear head, so `hidden` must be 0")
+        if self.learner == "attention" and (self.labels != "diagnoses" or not self.frozen or not self.hidden):
+            raise ValueError("attention needs `labels: diagnoses`, `frozen: true` and a `hidden` width")
         return self
 
 

@@ -1,16 +1,19 @@
 """training.json: what a model learnt from and how it did on validation patches, for its readable card."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from pydantic import Field
 
+from wsi_npc.cohort.manifest import SlideRecord
 from wsi_npc.cohort.names import patient_key
 from wsi_npc.evaluation.metrics import confusion_matrix, confusion_metrics
-from wsi_npc.inference.scanning import score_rows
+from wsi_npc.evaluation.shortcuts import Shortcuts
+from wsi_npc.inference.stored_model import StoredModel
 from wsi_npc.models.decision import labels_of
 from wsi_npc.models.model_folder import TRAINING_RECORD
-from wsi_npc.runtimes.predictor import Predictor
 from wsi_npc.schema import Strict
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.training.sampling import spread_sample
@@ -25,8 +28,7 @@ class Counts(Strict):
     patches_by_class: dict[str, int]
 
     @classmethod
-    def of(cls, patches: PatchSet) -> "Counts":
-        records = [slide.record for slide in patches.slides]
+    def of(cls, records: Sequence[SlideRecord], patches: PatchSet) -> "Counts":
         per_class = np.bincount(patches.labels, minlength=len(patches.classes)).tolist()
         return cls(
             slides=len(records),
@@ -43,17 +45,25 @@ class TrainingRecord(Strict):
     validation: Counts
     scored_patches: int
     balanced_accuracy: float | None
+    shortcuts: dict[str, Shortcuts] = Field(default_factory=dict)  # on the training and the validation slides
 
     @classmethod
-    def measure(cls, training: PatchSet, validation: PatchSet, predictor: Predictor) -> "TrainingRecord":
+    def measure(
+        cls, counts: tuple[Counts, Counts], validation: PatchSet, model: StoredModel, shortcuts: dict[str, Shortcuts]
+    ) -> "TrainingRecord":
+        """`counts` are those of training and of validation."""
         rows, accuracy = spread_sample(validation.labels, _VALIDATION_PATCHES), None
         if len(rows):
-            probabilities = score_rows(predictor.scorer(), validation.read, rows, predictor).probabilities
-            predicted = labels_of(probabilities, predictor.card.calibration)
+            predicted = labels_of(model.score(validation, rows).probabilities, model.card.calibration)
             matrix = confusion_matrix(validation.labels[rows], predicted, len(validation.classes))
             accuracy = float(confusion_metrics(matrix)["balanced_accuracy"])
-        counts = {"training": Counts.of(training), "validation": Counts.of(validation)}
-        return cls(**counts, scored_patches=len(rows), balanced_accuracy=accuracy)
+        return cls(
+            training=counts[0],
+            validation=counts[1],
+            scored_patches=len(rows),
+            balanced_accuracy=accuracy,
+            shortcuts=shortcuts,
+        )
 
     @classmethod
     def read(cls, model: Path) -> "TrainingRecord | None":

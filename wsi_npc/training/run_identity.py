@@ -9,6 +9,7 @@ from wsi_npc.models.encoders.catalogue import folder_digests, local_folder, weig
 from wsi_npc.store.checked_split import CheckedSplit
 from wsi_npc.store.schema import version_1_settings
 from wsi_npc.training.recipe import TUNED_FOR_MUON, Recipe
+from wsi_npc.training.task import TrainingTask
 
 
 class SlideLabels(NamedTuple):
@@ -17,8 +18,9 @@ class SlideLabels(NamedTuple):
     source_mpp: float | None
 
 
-def run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> str:
-    """Changes with the patches, their labels and patients, the recipe and the content of the files that it names."""
+def run_digest(task: TrainingTask, seed: int) -> str:
+    """Changes with the patches, their labels and patients, the diagnoses that teach, the recipe and its files."""
+    chosen, recipe = task.chosen, task.recipe
     folders = [local_folder(name) for name in recipe.model]
     # Defaults are left out so that a recipe key added later does not make finished runs look different.
     plan = recipe.model_dump(mode="json", exclude_defaults=True) | {
@@ -36,15 +38,17 @@ def run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> str:
             "patients": [[specimen.record.patient_id, specimen.record.site] for specimen in specimens],
             "labels": _labels(chosen, specimens),
             "settings": chosen.store.settings.model_dump(exclude_defaults=True),
+            "diagnoses": [task.supervision.classes, task.supervision.diagnoses_used()],
             "recipe": plan,
             "seed": seed,
         }
     )
 
 
-def is_same_run(card: ModelCard, chosen: CheckedSplit, recipe: Recipe, seed: int) -> bool:
-    rule = _version_1_run_digest if card.first_format_version == 1 else run_digest
-    return card.run_digest == rule(chosen, recipe, seed)
+def is_same_run(card: ModelCard, task: TrainingTask, seed: int) -> bool:
+    if card.first_format_version == 1:
+        return card.run_digest == _version_1_run_digest(task.chosen, task.recipe, seed)
+    return card.run_digest == run_digest(task, seed)
 
 
 def _specimens(chosen: CheckedSplit) -> list[Specimen]:
@@ -72,6 +76,6 @@ def _version_1_run_digest(chosen: CheckedSplit, recipe: Recipe, seed: int) -> st
         listed,
         labels,
         version_1_settings(chosen.store.settings),
-        recipe.model_dump(exclude_defaults=True),
+        recipe.model_dump(exclude_defaults=True, exclude={"labels"}),
         seed,
     )

@@ -1,8 +1,10 @@
 """The head that scores one patch from its features."""
 
+import torch
 from torch import Tensor, nn
 
 from wsi_npc.models.architecture import HeadSpec
+from wsi_npc.models.heads.stored_head import StoredHead
 
 
 class PatchHead(nn.Sequential):
@@ -22,3 +24,7 @@ class PatchHead(nn.Sequential):
         for layer in list(self)[:-1]:
             features = layer(features)
         return features
+
+    def load(self, stored: StoredHead) -> None:
+        tensors = stored.tensors().items()
+        self.load_state_dict({name.removeprefix("head."): torch.from_numpy(values) for name, values in tensors})
