@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 from helpers import CLASSES, SCALE, make_slide
@@ -14,7 +13,7 @@ from wsi_npc.synthetic.tissue import draw_specimen
 @pytest.fixture(scope="session", autouse=True)
 def _own_user_folders(tmp_path_factory):
     """Keys and caches go to the user's folders, which tests must leave alone."""
-    for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
+    for name in ("XDG_DATA_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA", "WSI_NPC_CACHE"):
         os.environ[name] = str(tmp_path_factory.mktemp("user"))
 
 
@@ -57,5 +56,5 @@ def _own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def here(cohort):
-    Path("patches.zarr").symlink_to(cohort / "patches.zarr")
+    shutil.copytree(cohort / "patches.zarr", "patches.zarr")
     shutil.copy(cohort / "splits.csv", ".")

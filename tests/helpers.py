@@ -30,17 +30,19 @@ def make_slide(path, specimen, mpp=0.5, objective=20, annotations=None):
 
 
 def run(*arguments, **options):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, encoding="utf-8", timeout=300, **options
+    )
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
 
 def read_json(path):
-    return json.loads(Path(path).read_text())
+    return json.loads(Path(path).read_bytes())
 
 
 def read_csv(path, **options):
-    with Path(path).open(newline="") as file:
+    with Path(path).open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file, **options))
 
 
@@ -54,7 +56,9 @@ def openslide_patch(path, x, y, extent, size):
 def contents(folder):
     """Every file under a folder, for comparing runs."""
     files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {str(p.relative_to(folder)): p.read_bytes() for p in files if ".work" not in p.relative_to(folder).parts}
+    return {
+        p.relative_to(folder).as_posix(): p.read_bytes() for p in files if ".work" not in p.relative_to(folder).parts
+    }
 
 
 def write_images(folder, names, size=32, seed=0):

@@ -37,6 +37,8 @@ def result_of(tumour=NOTHING, *, sureness=0.97, overlap=0.0, side=7000, glass=NO
         dropped = share(unassessed[reason]) > 0.25
         gaps[reason] = Gap(coords[dropped], share(unassessed[reason])[dropped])
         read &= ~dropped
+        if reason == "ink":  # the rest of such a patch is not read either
+            gaps["sparse"] = Gap(coords[dropped], 1 - gaps["ink"].share)
     facts = Facts(
         classes=["NPC", "other"],
         calibration=Calibration(),

@@ -11,8 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from wsi_npc.errors import InputError
 from wsi_npc.progress import task
 
+_ASCII_UNITS = str.maketrans("²µ×–−", "2ux--")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -61,7 +63,13 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]], separator:
     writer = csv.writer(text, delimiter=separator, lineterminator="\n")
     writer.writerow(map(spreadsheet_text, header))
     writer.writerows([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    return text.getvalue()
+    # Excel reads a file in the local code page unless it starts with a byte-order mark. ASCII is the same in all.
+    return text.getvalue() if text.getvalue().isascii() else "\ufeff" + text.getvalue()
+
+
+def ascii_units(text: str) -> str:
+    """Our own symbols in ASCII, so that they alone do not give a table a byte-order mark."""
+    return text.translate(_ASCII_UNITS)
 
 
 def workspace_of(target: Path) -> Path:
@@ -79,8 +87,14 @@ def locked(workspace: Path, name: str) -> Iterator[None]:
     lock = FileLock(workspace / f"{digest(name)}.lock")
     with task(f"Waiting for {name}", 0) as still_waiting:
         while not lock.is_locked:
-            with suppress(Timeout):
-                lock.acquire(timeout=1)
+            try:
+                with suppress(Timeout):
+                    lock.acquire(timeout=1)
+            except (OSError, NotImplementedError) as error:
+                raise InputError(
+                    f"Cannot lock a file in {workspace} ({error}). Choose an --out on a local disk, or have the share "
+                    "mounted with file locks."
+                ) from error
             still_waiting(0)
     try:
         yield

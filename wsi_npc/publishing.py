@@ -3,6 +3,7 @@
 The old folder is moved to the workspace, the draft takes its place, and whatever was not ours moves back.
 """
 
+import errno
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsi_npc.errors import InputError
 from wsi_npc.files import as_bytes, file_digest, json_text, write_flushed
 from wsi_npc.ownership import EARLIER, LEDGER, Claim, Files, move_aside
 
@@ -44,6 +46,13 @@ class Publisher:
             if self.target.exists():
                 self._withdraw(claim())
             draft.rename(self.target)
+        except OSError as error:
+            if error.errno not in (errno.EXDEV, errno.EBUSY):
+                raise
+            raise InputError(
+                f"{self.target} cannot be put in place from {self.workspace.parent}, as when the output is itself a "
+                "mount point. Give --out a new folder inside the mount."
+            ) from error
         finally:
             self.recover()
 

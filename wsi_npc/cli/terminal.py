@@ -1,5 +1,6 @@
 """Messages and progress go to stderr, data to stdout."""
 
+import io
 import json
 import logging
 import sys
@@ -55,6 +56,9 @@ class _Bars:
 
 
 def connect() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # redirected, it would be in the legacy code page on Windows
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     logger = logging.getLogger("wsi_npc")
     logger.handlers, logger.propagate = [_Messages()], False
     logger.setLevel(logging.INFO)

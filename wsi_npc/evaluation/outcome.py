@@ -1,7 +1,7 @@
 """A finished evaluation of one model or of several folds: slides and patients first, then patches."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ from wsi_npc.cohort.diagnoses import DiagnosisMap, MappedDiagnosis
 from wsi_npc.evaluation.cases import Case, by_patient
 from wsi_npc.evaluation.diagnostic import Accuracy, accuracy_of
 from wsi_npc.evaluation.scored import ScoredPatches
-from wsi_npc.files import csv_text
+from wsi_npc.files import ascii_units, csv_text
 from wsi_npc.models.card import ModelCard
 from wsi_npc.models.operating_point import OperatingPoint
 from wsi_npc.schema import Stamp
@@ -118,7 +118,8 @@ class Evaluation:
 
 def _case_table(cases: Sequence[Case], *first: str) -> str:
     columns = (*first, *_CASE_COLUMNS)
-    return csv_text(columns, ([getattr(case, name) for name in columns] for case in cases))
+    plain = (replace(case, reason=ascii_units(case.reason)) for case in cases)
+    return csv_text(columns, ([getattr(case, name) for name in columns] for case in plain))
 
 
 def _figures_table(groups: Mapping[str, Accuracy]) -> str:

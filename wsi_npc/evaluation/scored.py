@@ -44,7 +44,7 @@ class ScoredPatches:
 
     @classmethod
     def read(cls, path: Path) -> "ScoredPatches":
-        with path.open(encoding="utf-8", newline="") as file:
+        with path.open(encoding="utf-8-sig", newline="") as file:
             header, *rows = ([plain_text(cell) for cell in row] for row in csv.reader(file))
         classes = [name.removeprefix("p_") for name in header[len(_COLUMNS) :]]
         slides, patients, sites, patches, _, truth, predicted, *scores = zip(*rows, strict=True)

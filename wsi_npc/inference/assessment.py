@@ -16,7 +16,8 @@ REASONS = {
     "unfamiliar": "is unlike the training data",
     "sparse": "lies in patches with too little tissue",
 }
-_FILLED = 0.85  # of a focus's area
+# Shares of a focus's area.
+_HIDDEN, _CUT_THROUGH, _GLIMPSED = 0.85, 0.7, 0.2
 
 
 def unassessed_shares(heatmap: Heatmap) -> dict[str, Floats]:
@@ -37,16 +38,22 @@ def unassessed_mm2(result: SlideResult) -> dict[str, float]:
 
 
 def what_hides_a_focus(heatmap: Heatmap, suspicious: Mask, focus_cells: float) -> str | None:
-    """The main reason why a square the size of a focus is unassessed or, beside such tissue, suspicious.
+    """The main reason why a square the size of a focus is unassessed, or is partly that and partly suspicious.
 
     A pen line or a few odd patches are too narrow for that, however much they add up to.
     """
     shares = unassessed_shares(heatmap)
     unassessed = np.asarray(sum(shares.values()), np.float32)
-    doubtful = np.minimum(unassessed + heatmap.tissue * (suspicious & heatmap.trusted), 1, dtype=np.float32)
     side = math.sqrt(focus_cells)
-    filled = window_sums(doubtful, side) >= _FILLED * focus_cells
-    hiding = filled & (window_sums(unassessed, side) >= focus_cells / 3)
+
+    def filled(cells: Floats) -> Floats:
+        return window_sums(cells, side) / np.float32(focus_cells)
+
+    # The clean part of an inked patch would make every line as wide as its patches.
+    ink = shares.get("ink", np.zeros_like(unassessed))
+    is_hidden = filled(np.where(ink > 0, ink, unassessed)) >= _HIDDEN
+    gaps, seen = filled(unassessed), filled(heatmap.tissue * (suspicious & heatmap.trusted))
+    hiding = is_hidden | ((gaps + seen >= _CUT_THROUGH) & (gaps >= _CUT_THROUGH / 2) & (seen >= _GLIMPSED))
     if not hiding.any():
         return None
     reach = 2 * math.ceil(side) + 1

@@ -55,5 +55,6 @@ def fit_limits(diseased: Sequence[Sample], healthy: Sequence[Sample], sensitivit
 
 def _conformal_rank(count: int, error_rate: float) -> tuple[int, float]:
     """Which of `count` values, from the most extreme, bounds the rate; and a factor that is 1 where one does."""
-    allowed = error_rate * (count + 1) + 1e-9
-    return min(max(math.floor(allowed) - 1, 0), count - 1), min(max(allowed, _WIDEST_ALLOWANCE), 1)
+    rank = math.floor(error_rate * (count + 1) + 1e-9) - 1
+    allowance = count * error_rate / (1 - error_rate)  # exact where small weights are evenly spread
+    return min(max(rank, 0), count - 1), min(max(allowance, _WIDEST_ALLOWANCE), 1)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wsi_npc.cohort.diagnoses import Diagnoses
 from wsi_npc.cohort.manifest import Manifest
-from wsi_npc.files import csv_text, json_text, locked
+from wsi_npc.files import ascii_units, csv_text, json_text, locked
 from wsi_npc.ownership import Claim, replace_files
 from wsi_npc.results.folder import Results
 from wsi_npc.results.roster import Roster
@@ -79,13 +79,13 @@ def _limits(row: Row) -> str | None:
 def _slide_cells(row: Row) -> list[object]:
     case, summary = row.case, row.summary
     cells: dict[str, object] = {name: getattr(case, name, None) for name in _SLIDE_COLUMNS}
-    cells |= {"reason": row.reason, "limits": _limits(row), "made_by": row.maker and row.maker.key}
+    cells |= {"reason": ascii_units(row.reason), "limits": _limits(row), "made_by": row.maker and row.maker.key}
     if summary:
         cells |= {
             "focus_count": len(summary.foci),
             "largest_focus_mm2": round(max((focus.area_mm2 for focus in summary.foci), default=0), 3),
             "tissue_mm2": round(summary.tissue_mm2, 3),
-            "problem": summary.problem,
+            "problem": ascii_units(summary.problem or ""),
             "model_identity": summary.model.identity,
             "synthetic_model": summary.model.synthetic,
         }
