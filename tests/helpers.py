@@ -17,6 +17,7 @@ from wsi_npc.synthetic.tissue import Scan
 CLASSES = ("NORMAL", "NPC", "LHP", "NPI")
 SCALE = Scale(64, 1.0)
 TINY = {"model": "test_resnet", "pretrained": False, "input_size": 32, "epochs": 2}
+ODD_NAME = "=cmd&lt;'x'" if sys.platform == "win32" else '=cmd<b>"x"'
 COMMAND = [sys.executable, "-m", "wsi_npc"]
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data are not at hand")

@@ -1,6 +1,5 @@
 import os
 import re
-import resource
 import shutil
 import socket
 import subprocess
@@ -82,6 +81,7 @@ def test_a_killed_run_is_finished_by_the_same_command(cohort, reference):
 
 
 def test_a_full_disk_loses_nothing(cohort, reference):
+    resource = pytest.importorskip("resource")
     command = ["tile", cohort / "slides", *SMALL_PATCHES]
     full = run(*command, preexec_fn=partial(resource.setrlimit, resource.RLIMIT_FSIZE, (1_000_000,) * 2))
     assert full.returncode == 1 and "too large" in full.stderr and not Store("patches.zarr").slides

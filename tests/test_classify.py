@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from helpers import SCALE, SHARED, make_slide, needs_shared, read_csv, read_json
+from helpers import ODD_NAME, SCALE, SHARED, make_slide, needs_shared, read_csv, read_json
 
 import wsi_npc
 from wsi_npc import InputError, Selection, Store
@@ -26,7 +26,7 @@ def test_slides_are_called_ranked_and_scored(results):
     summary = read_json(results / "s6/summary.json")
     assert summary["classes"]["NPC"]["share"] == pytest.approx(0.25, abs=0.07)
     assert summary["tissue_mm2"] == pytest.approx(np.pi * 0.43**2, rel=0.03)  # the fragment's own, without glass
-    page = (results / "s6/report.html").read_text()
+    page = (results / "s6/report.html").read_text("utf-8")
     assert "Research use only" in page and "synthetic" in page and "://" not in page
 
 
@@ -76,12 +76,12 @@ def test_the_worklist_stays_complete_across_runs(cohort):
     make_slide("brown.svs", Specimen(np.ascontiguousarray(drawn.pixels[..., [2, 0, 1]])))
     make_slide("blank.svs", Specimen(drawn.pixels * 0 + 243))
     Path("broken.svs").write_text("no")
-    shutil.copy(cohort / "unseen/s7.svs", '=cmd<b>"x".svs')
+    shutil.copy(cohort / "unseen/s7.svs", f"{ODD_NAME}.svs")
     statuses = [wsi_npc.classify(name, model=model).exit_status for name in sorted(Path().glob("*.svs"))]
     calls = {row["slide_id"]: row["call"] for row in read_csv("results/slides.csv")}
     assert statuses == [0, 1, 1, 0]
-    assert calls == {"brown": "inconclusive", "blank": "inconclusive", "broken": "failed", '\'=cmd<b>"x"': "benign"}
-    assert all("cmd<b>" not in page.read_text() for page in Path("results").rglob("*.html"))
+    assert calls == {"brown": "inconclusive", "blank": "inconclusive", "broken": "failed", f"'{ODD_NAME}": "benign"}
+    assert all(ODD_NAME.encode() not in page.read_bytes() for page in Path("results").rglob("*.html"))
     shutil.copy(cohort / "unseen/s7.svs", "broken.svs")
     wsi_npc.classify("broken.svs", model=model)
     assert "failed" not in [row["call"] for row in read_csv("results/slides.csv")]

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -81,6 +82,6 @@ def test_cpu_commands_load_neither_torch_nor_telemetry(cohort):
 )
 def test_examples(cohort, name, expected):
     for entry in ("slides", "unseen", "annotations", "cohort.csv", "patches.zarr", "splits.csv"):
-        Path(entry).symlink_to(cohort / entry)
+        (shutil.copytree if (cohort / entry).is_dir() else shutil.copy)(cohort / entry, entry)
     done = subprocess.run([sys.executable, EXAMPLES / f"{name}.py"], capture_output=True, text=True, timeout=300)
     assert expected in done.stdout, done.stdout + done.stderr

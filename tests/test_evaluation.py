@@ -112,7 +112,7 @@ def test_evaluate_reports_on_unseen_patients(cohort):
         and list(metrics["per_site"]) == ["west"]
     )
     assert "--folds" in metrics["intervals"]["note"] and "accuracy" not in metrics["intervals"]
-    page = Path("evaluation/report.html").read_text()
+    page = Path("evaluation/report.html").read_text("utf-8")
     assert page.count("data:image/png") == 5 and "synthetic" in page
     assert page.index("Slides and patients") < page.index("Patch figures") and "patches-previews/s4.png" in page
     assert (metrics["patients"]["right"], metrics["sites"]["west"]["slides"]["count"]) == (2, 2)

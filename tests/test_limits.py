@@ -35,7 +35,7 @@ def test_train_fits_limits_and_writes_a_card(cohort, results):
     assert (point.fit.source, point.fit.diseased.right, point.fit.healthy.right) == ("diagnoses", 1, 1)
     limits = read_json(results / "s6/summary.json")["limits"]
     assert limits["fitted"] and 0 < limits["lower"] < limits["upper"] < 1
-    page = (cohort / "model/card.html").read_text()
+    page = (cohort / "model/card.html").read_text("utf-8")
     assert all(text in page for text in ("site east", "Patches of NPC", "sensitivity is 1 of 1", "Balanced accuracy"))
 
 
@@ -57,7 +57,7 @@ def test_unfitted_limits_still_call_obvious_slides_and_every_output_says_so(coho
     wsi_npc.classify(cohort / "unseen", manifest=cohort / "cohort.csv")
     assert [row["call"] for row in read_csv("results/slides.csv")] == ["NPC", "benign"]
     for name in ("slides.csv", "patients.csv", "cohort.json", "index.html", "s6/summary.json", "s6/report.html"):
-        assert "unfitted" in Path("results", name).read_text(), name
+        assert "unfitted" in Path("results", name).read_text("utf-8"), name
 
 
 def test_calibrate_takes_any_slides_not_trained_on_and_needs_no_new_pass(cohort, results, caplog):
@@ -87,7 +87,9 @@ def test_calibrate_takes_any_slides_not_trained_on_and_needs_no_new_pass(cohort,
 def test_calibrate_spares_the_test_set_and_asks_about_an_unknown_diagnosis(cohort):
     shutil.copytree(cohort / "model", "model")
     shutil.copy(cohort / "splits.csv", ".")
-    Path("m.csv").write_text((cohort / "cohort.csv").read_text().replace("002,east,NPC", '002,east,"NPC, WHO II"'))
+    Path("m.csv").write_text(
+        (cohort / "cohort.csv").read_text("utf-8").replace("002,east,NPC", '002,east,"NPC, WHO II"')
+    )
     with pytest.raises(InputError, match=r"'NPC, WHO II'.*--positive-diagnosis"):
         wsi_npc.calibrate(cohort / "slides", "m.csv")
     assert wsi_npc.calibrate(cohort / "slides", "m.csv", positive_diagnoses=["NPC, WHO II"]).slides == 2

@@ -121,9 +121,9 @@ def test_classifying_again_keeps_notes_and_edits(cohort):
     Path("m.csv").write_text("slide,patient\ns7,P")
     report = wsi_npc.classify(slide, model=model, manifest="m.csv")
     assert report.exit_status == 2 and "qupath.geojson" in report.failed["s7"]
-    assert Path("results/s7/qupath.geojson").read_text() == "corrected"
+    assert Path("results/s7/qupath.geojson").read_text("utf-8") == "corrected"
     wsi_npc.classify(slide, model=model, overwrite=True)
-    assert Path("results/s7/qupath.kept-1.geojson").read_text() == "corrected"
+    assert Path("results/s7/qupath.kept-1.geojson").read_text("utf-8") == "corrected"
     assert read_json("results/s7/summary.json")["patient_id"] == "P"
 
 
@@ -162,4 +162,4 @@ def test_tiling_again_keeps_notes_and_drops_classes_that_are_gone(cohort):
     Path("patches-previews/s1.png").write_text("drawn on")
     wsi_npc.tile(slides, **options | {"scale": wsi_npc.Scale(64, 2.0)}, overwrite=True)
     assert USERS.items() <= files_in("patches.zarr/s1").items()
-    assert Path("patches-previews/s1.kept-1.png").read_text() == "drawn on"
+    assert Path("patches-previews/s1.kept-1.png").read_text("utf-8") == "drawn on"

@@ -39,7 +39,7 @@ def test_the_leakage_study_pools_folds_and_marks_the_patch_split(here):
     again = wsi_npc.evaluate(model=sorted(runs.glob("fold-*/model")), splits="out/patient/splits.csv", precision="fp32")
     assert again["accuracy"] == pytest.approx(pooled["accuracy"])
     for name in ("metrics.json", "predictions.csv", "report.html"):
-        assert "plit by patch" in Path("out/patch/dsr-vgg-paper/seed-42/evaluation", name).read_text()
+        assert "plit by patch" in Path("out/patch/dsr-vgg-paper/seed-42/evaluation", name).read_text("utf-8")
 
 
 def test_the_cohort_study_classifies_each_slide_with_a_model_that_never_saw_it(cohort):

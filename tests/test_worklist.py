@@ -75,13 +75,13 @@ def test_calls_for_other_classes_are_never_pooled(classify):
 
 def test_a_failed_redo_withdraws_the_old_report_and_keeps_it(classify):
     classify("ill")
-    old = Path("results/ill/report.html").read_text()
+    old = Path("results/ill/report.html").read_text("utf-8")
     Path("ill.svs").write_text("no")
     for _ in range(2):
         assert classify("ill", overwrite=True).exit_status == 1
     assert calls("slide") == {"ill": "failed"} and not Path("results/ill/summary.json").exists()
-    assert "call failed" in Path("results/ill/report.html").read_text()
-    assert Path("results/ill/.earlier/report.html").read_text() == old
+    assert "call failed" in Path("results/ill/report.html").read_text("utf-8")
+    assert Path("results/ill/.earlier/report.html").read_text("utf-8") == old
     shutil.copy("well.svs", "ill.svs")
     assert classify("ill").done == ["ill"] and calls("slide") == {"ill": "benign"}
 
