@@ -9,7 +9,7 @@ from wsi_npc.models.operating_point import Limits
 LEAST_TISSUE_MM2 = 0.5
 # Weights are log-odds × mm². A focus of 0.1 mm² at an evidence of 0.92 weighs 0.25, and is never called benign.
 _LEAST_POSITIVE_WEIGHT = 0.25
-_MOST_BENIGN_WEIGHT = 0.135
+MOST_BENIGN_WEIGHT = 0.135
 _WIDEST_ALLOWANCE = 0.1
 UNFITTED = Limits(lower=_LEAST_POSITIVE_WEIGHT / 3, false_weight=0)
 
@@ -50,10 +50,11 @@ def fit_limits(diseased: Sequence[Sample], healthy: Sequence[Sample], sensitivit
         heaviest[sample.patient] = max(heaviest.get(sample.patient, 0), sample.weight / _chances(sample.tissue_mm2))
     rank, allowance = _conformal_rank(len(heaviest), 1 - specificity)
     false_weight = sorted(heaviest.values(), reverse=True)[rank] / math.sqrt(allowance)
-    return Limits(lower=round(min(lower * 0.999, _MOST_BENIGN_WEIGHT), 6), false_weight=round(false_weight * 1.001, 6))
+    return Limits(lower=round(min(lower * 0.999, MOST_BENIGN_WEIGHT), 6), false_weight=round(false_weight * 1.001, 6))
 
 
 def _conformal_rank(count: int, error_rate: float) -> tuple[int, float]:
     """Which of `count` values, from the most extreme, bounds the rate; and a factor that is 1 where one does."""
-    allowed = error_rate * (count + 1) + 1e-9
-    return min(max(math.floor(allowed) - 1, 0), count - 1), min(max(allowed, _WIDEST_ALLOWANCE), 1)
+    rank = math.floor(error_rate * (count + 1) + 1e-9) - 1
+    allowance = count * error_rate / (1 - error_rate)  # exact where small weights are evenly spread
+    return min(max(rank, 0), count - 1), min(max(allowance, _WIDEST_ALLOWANCE), 1)
