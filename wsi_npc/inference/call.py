@@ -88,10 +88,13 @@ class Call:
             found = f"One focus of {sound[0].area_mm2:.2f} mm²" if sound else "No focus"
         if self.status == "positive":
             return f"{found}."
-        if self.status == "benign" and sound:
-            return f"{found}, too faint to count, in {self.tissue_mm2:.1f} mm² of tissue."
         if self.status == "benign":
-            return f"No focus of {self.smallest_focus_mm2:.3f} mm² or more in {self.tissue_mm2:.1f} mm² of tissue."
+            found = (
+                f"{found}, too faint to count," if sound else f"No focus of {self.smallest_focus_mm2:.3f} mm² or more"
+            )
+            inked = unassessed_mm2(self.result)["ink"]
+            pen = f" The {inked:.2f} mm² under pen are too narrow to hide one." if inked >= 0.01 else ""
+            return f"{found} in {self.tissue_mm2:.1f} mm² of tissue.{pen}"
         if why := self._why_no_call():
             return why
         if self.why_not_benign:
@@ -124,12 +127,12 @@ class Call:
         if facts.omitted:
             return f"part of the file was not assessed. {facts.omitted}"
         if facts.faded:
-            return "the stain is so pale that the model cannot be trusted to see one. Restain or review the slide."
+            return "the stain is so pale that the model could miss a tumour. Restain or review the slide."
         if unread := len(result.gaps["unread"].coords) if "unread" in result.gaps else 0:
             return f"{unread} patches could not be read."
         focus_cells = self.smallest_focus_mm2 / result.cell_mm2
         if reason := what_hides_a_focus(result.heatmap, self._regions.suspicious, focus_cells):
-            return f"{unassessed_mm2(result)[reason]:.2f} mm² of tissue {REASONS[reason]}, and could hide one."
+            return f"{unassessed_mm2(result)[reason]:.2f} mm² of tissue {REASONS[reason]}, and could hide a tumour."
         if self._regions.count_foci(self.smallest_focus_mm2)[1]:
             return "some suspicious tissue is blurred or unlike the training data, and needs review."
         return None
