@@ -10,6 +10,7 @@ from wsi_npc.errors import InputError
 StrPath = str | Path
 Precision = Literal["auto", "fp32", "bf16"]
 Compression = Literal["none", "jpeg"]
+Layout = Literal["trident", "clam", "stamp"]
 Frame = Literal["canvas", "qupath", "cytomine"]
 SplitUnit = Literal["patient", "slide", "site", "patch"]
 SplitBy = Literal[SplitUnit, "folder"]
@@ -18,6 +19,7 @@ TestedSubset = Literal["test", "val", "all"]
 SUBSETS = ("train", "val", "test")
 SUBSET_NAMES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"} | {s: s for s in SUBSETS}
 DEFAULT_MPP = 0.5
+MPP_TIMES_OBJECTIVE = 10.0  # 20× is about 0.5 µm/px
 DEFAULT_POSITIVE = "NPC"
 MPP_RANGE = (0.05, 20.0)
 PATCH_SIZE_RANGE = (16, 4096)

@@ -65,8 +65,13 @@ def _store(store: Store) -> dict[str, Any]:
         "classes": dict(zip(store.classes, labelled, strict=True)),
         "unlabelled": unlabelled,
         "unread": sum(slide.metadata.unread for slide in slides),
+        "slides_with_pixels": sum(slide.has_pixels for slide in slides),
+        "encoders": [
+            {"name": str(encoder), "identity": encoder.identity, "width": encoder.width, "slides": count}
+            for encoder, count in store.encoders()
+        ],
         "settings": store.settings.model_dump(),
-        "damaged": [name for name, slide in store.slides.items() if not slide.is_whole()],
+        "damaged": [name for name, slide in store.slides.items() if not slide.is_whole() or slide.has_broken_features()],
     }
 
 

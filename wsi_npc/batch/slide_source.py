@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from wsi_npc.batch.given_tissue import GivenTissue, match_tissue
 from wsi_npc.cohort.manifest import Manifest, SlideRecord, read_manifest
 from wsi_npc.cohort.records import listed_record
 from wsi_npc.errors import InputError, SlideError
@@ -17,6 +18,7 @@ from wsi_npc.slides.naming import naming_problem
 
 if TYPE_CHECKING:
     from wsi_npc.slides.slide import Slide
+    from wsi_npc.tiling.regions import Shapes
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,7 @@ class SlideInputs(Strict):
     fingerprint: str
     given_mpp: float | None = None
     mpp_overridden: bool = False
+    tissue_digest: str | None = None  # of the user's own mask or outlines
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class SlideSource:
     listed: bool
     mpp: float | None = None
     fallback_mpp: float | None = None
+    tissue: GivenTissue | None = None
 
     @property
     def slide_id(self) -> str:
@@ -56,9 +60,16 @@ class SlideSource:
             log.warning("%s records %.4g µm/px, not %.4g. Using %s.", self.slide_id, recorded[0], given, choice)
         return slide
 
+    def tissue_region(self, slide: "Slide") -> "Shapes | None":
+        """For `plan_patches`. None where the tissue is to be detected."""
+        return self.tissue.shapes(slide) if self.tissue else None
+
+    def _tissue_digest(self) -> str | None:
+        return self.tissue.digest() if self.tissue else None
+
     def inputs(self) -> SlideInputs:
         """Take these before reading, so that a slide that changes meanwhile is done again."""
-        return SlideInputs(stamp=stamp(self.file), fingerprint=fingerprint(self.file))
+        return SlideInputs(stamp=stamp(self.file), fingerprint=fingerprint(self.file), tissue_digest=self._tissue_digest())
 
     def with_resolution(self, inputs: SlideInputs, slide: "Slide") -> SlideInputs:
         given = self.mpp or (None if slide.recorded_mpp else self.fallback_mpp)
@@ -66,7 +77,7 @@ class SlideSource:
 
     def since(self, earlier: SlideInputs) -> Literal["same", "copied", "changed"]:
         """A slide that was `copied` has new dates and seems the same. It is done again, since it may not be."""
-        if not self._has_resolution_of(earlier):
+        if not self._has_resolution_of(earlier) or earlier.tissue_digest != self._tissue_digest():
             return "changed"
         if earlier.stamp == stamp(self.file):
             return "same"
@@ -85,15 +96,16 @@ def optional_manifest(path: StrPath | None, columns: Mapping[str, str] | None) -
 
 
 def slide_sources(
-    paths: StrPath | Iterable[StrPath], manifest: Manifest | None, slide_mpp: float | None, override_mpp: bool
+    paths: StrPath | Iterable[StrPath], manifest: Manifest | None, slide_mpp: float | None, override_mpp: bool, tissue: StrPath | None = None
 ) -> list[SlideSource]:
     require_range("--slide-mpp", slide_mpp, *MPP_RANGE)
     if override_mpp and slide_mpp is None:
         raise InputError("--override-mpp needs the resolution to use. Add --slide-mpp.")
-    sources = []
-    for file in find_slides(paths):
+    files, sources = find_slides(paths), []
+    given = {} if tissue is None else match_tissue(Path(tissue), [file.slide_id for file in files])
+    for file in files:
         row = listed_record(manifest, file.slide_id) if manifest else None
         record = row or SlideRecord(file.slide_id)
         overriding = record.mpp or (slide_mpp if override_mpp else None)
-        sources.append(SlideSource(file, record, row is not None, overriding, slide_mpp))
+        sources.append(SlideSource(file, record, row is not None, overriding, slide_mpp, given.get(file.slide_id)))
     return sources

@@ -3,14 +3,16 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 import wsi_npc
 from wsi_npc.cli import options as o
+from wsi_npc.cli.cutting_options import Cutting, with_cutting_options
 from wsi_npc.cli.terminal import finish, print_json, print_table
-from wsi_npc.settings import SPLITS, STORE, Compute, Frame, Labelling, Scale, Selection, SplitBy
+from wsi_npc.errors import InputError
+from wsi_npc.settings import SPLITS, STORE, Layout, SplitBy
 
 
 def info(
@@ -38,69 +40,67 @@ def _plain(value: object) -> object:
     return f"{value:.5g}" if isinstance(value, float) else value
 
 
+@with_cutting_options
 def tile(
     paths: o.SlidePaths,
     out: Annotated[Path, Option(help="The store to make or add to.")] = STORE,
-    mpp: Annotated[float | None, Option(help="The patches' µm/px.  [default: 0.5]")] = None,
-    objective: Annotated[
-        float | None, Option(help="Scale by the scanner's label instead: 20 halves 40× slides.")
-    ] = None,
-    patch_size: Annotated[int, Option(help="A patch's side in pixels.")] = Scale.patch_size,
-    overlap: o.Overlap = Selection.overlap,
-    min_tissue: o.MinTissue = Selection.min_tissue,
-    max_blur: o.MaxBlur = Selection.max_blur,
-    slide_mpp: o.SlideMpp = None,
-    override_mpp: o.OverrideMpp = False,
-    manifest: o.Manifest = None,
-    annotations: Annotated[Path | None, Option(help="A folder of QuPath, ASAP, Aperio or Cytomine outlines.")] = None,
-    annotation_frame: Annotated[
-        Frame | None,
-        Option(help="The outlines' coordinates, if not their format's own."),
-    ] = None,
-    annotated_only: Annotated[bool, Option("--annotated-only", help="Store only labelled patches.")] = False,
-    min_cover: Annotated[float, Option(help="The share of a patch that a class must cover.")] = Labelling.min_cover,
-    map_class: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rename a class. Repeatable.")] = None,
-    ignore_class: o.IgnoreClass = None,
-    compress: o.Compress = "none",
-    workers: o.Workers = None,
-    scheduler: o.Scheduler = None,
-    timeout: o.Timeout = Compute.timeout,
-    overwrite: o.Overwrite = False,
-    slide_column: o.Column = None,
-    patient_column: o.Column = None,
-    label_column: o.Column = None,
-    site_column: o.Column = None,
-    mpp_column: o.Column = None,
+    *,
+    cutting: Cutting,
 ) -> None:
     """Cut slides into patches, in a Zarr store."""
-    class_map = o.pairs("--map-class", map_class, "OLD=NEW") | dict.fromkeys(ignore_class or ())
-    o.start_worker_early(paths, scheduler, "wsi_npc.api.tiling", "wsi_npc.slides.slide")
-    report = wsi_npc.tile(
+    o.start_worker_early(paths, cutting["compute"].scheduler, "wsi_npc.api.tiling", "wsi_npc.slides.slide")
+    finish(wsi_npc.tile(paths, out, **cutting))
+
+
+@with_cutting_options
+def embed(
+    paths: Annotated[list[Path], Argument(metavar="PATH", help="Slide files, folders to search, or one store.")],
+    out: Annotated[Path | None, Option(help="The store to make or add to.  [default: patches.zarr]")] = None,
+    encoder: Annotated[
+        str | None,
+        Option(metavar="NAME|FOLDER", help="An encoder, or one of your models.  [default: the recipe diagnoses']"),
+    ] = None,
+    inner_stages: Annotated[bool, Option("--inner-stages", help="Add the features of its inner stages.")] = False,
+    export: Annotated[Path | None, Option(metavar="DIR", help="Also write DIR/ID.h5 for each slide.")] = None,
+    layout: Annotated[Layout, Option(help="Whose files to export. trident and clam give the same.")] = "trident",
+    keep_pixels: Annotated[bool, Option("--keep-pixels", help="Store the patches too, as tile does.")] = False,
+    precision: o.PrecisionOption = "auto",
+    device: o.Device = "auto",
+    *,
+    cutting: Cutting,
+) -> None:
+    """Store an encoder's features for every patch of slides, or of a store."""
+    o.start_worker_early(paths, cutting["compute"].scheduler, "wsi_npc.api.embedding", "wsi_npc.slides.slide", "zarr")
+    from wsi_npc.api.embedding import embed
+
+    report = embed(
         paths,
         out,
-        scale=Scale(patch_size, mpp, objective),
-        selection=Selection(overlap, min_tissue, max_blur),
-        slide_mpp=slide_mpp,
-        override_mpp=override_mpp,
-        manifest=manifest,
-        columns=o.columns(slide_column, patient_column, label_column, site_column, mpp_column),
-        annotations=annotations,
-        labelling=Labelling(annotation_frame, class_map, min_cover, annotated_only),
-        compression=compress,
-        compute=Compute(workers, scheduler, timeout),
-        overwrite=overwrite,
+        encoder=encoder,
+        inner_stages=inner_stages,
+        export=export,
+        layout=layout,
+        keep_pixels=keep_pixels,
+        precision=precision,
+        device=device,
+        **cutting,
     )
     finish(report)
 
 
-def import_patches(
-    folder: Annotated[Path, Argument(help="Class folders of images, or train, val and test folders of them.")],
+def import_folder(
+    folder: Annotated[
+        Path, Argument(help="Class folders of images, train, val and test folders of them, or .h5 feature files.")
+    ],
     out: Annotated[Path, Option(help="The store to make or add to.")] = STORE,
-    mpp: Annotated[float | None, Option(help="The images' µm/px, so that the model can classify slides.")] = None,
+    mpp: Annotated[float | None, Option(help="The patches' µm/px, so that the model can classify slides.")] = None,
     slide_id: Annotated[
-        str | None, Option(metavar="REGEX", help="Its first group finds the slide's ID in a file name.")
+        str | None, Option(metavar="REGEX", help="Its first group finds the slide's ID in an image's name.")
     ] = None,
-    patch_size: Annotated[int | None, Option(help="Resize to this side.  [default: the commonest]")] = None,
+    patch_size: Annotated[
+        int | None, Option(help="Resize images to this side, or the side in .h5 files.  [default: the commonest]")
+    ] = None,
+    encoder: Annotated[str | None, Option(metavar="NAME", help="What made the .h5 files, if they do not say.")] = None,
     manifest: o.Manifest = None,
     ignore_class: o.IgnoreClass = None,
     compress: o.Compress = "none",
@@ -110,18 +110,20 @@ def import_patches(
     label_column: o.Column = None,
     site_column: o.Column = None,
 ) -> None:
-    """Import folders of labelled patches into a store."""
+    """Import labelled patches, or CLAM's, TRIDENT's or STAMP's features, into a store."""
+    from wsi_npc.api.importing import holds_features, import_features
+
+    columns = o.columns(slide_column, patient_column, label_column, site_column)
+    shared: dict[str, Any] = {"mpp": mpp, "patch_size": patch_size, "manifest": manifest, "columns": columns}
+    if holds_features(folder):
+        if slide_id or ignore_class or compress != "none":
+            raise InputError("--slide-id, --ignore-class and --compress are for images. An .h5 file's name is its ID.")
+        finish(import_features(folder, out, encoder=encoder, overwrite=overwrite, **shared))
+    if encoder:
+        raise InputError(f"--encoder names what made .h5 files, and there are none in {folder}. Leave it out.")
+    ignored = ignore_class or ()
     wsi_npc.import_patches(
-        folder,
-        out,
-        mpp=mpp,
-        slide_id=slide_id,
-        patch_size=patch_size,
-        manifest=manifest,
-        columns=o.columns(slide_column, patient_column, label_column, site_column),
-        ignore_classes=ignore_class or (),
-        compression=compress,
-        overwrite=overwrite,
+        folder, out, slide_id=slide_id, ignore_classes=ignored, compression=compress, overwrite=overwrite, **shared
     )
 
 
@@ -164,4 +166,4 @@ def split(
     print_table([row[skip:] for row in (header, *rows)], 3 - skip)
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"info": info, "tile": tile, "import": import_patches, "split": split}
+COMMANDS: dict[str, Callable[..., None]] = {"info": info, "tile": tile, "embed": embed, "import": import_folder, "split": split}

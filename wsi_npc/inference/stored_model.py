@@ -21,14 +21,13 @@ from wsi_npc.progress import task
 from wsi_npc.runtimes.embedder import Embedder, EncoderRequest
 from wsi_npc.runtimes.predictor import Predictor
 from wsi_npc.runtimes.scorer import Predictions, Scorer
-from wsi_npc.settings import DEFAULT_MPP, Precision, StrPath
+from wsi_npc.settings import DEFAULT_MPP, MPP_TIMES_OBJECTIVE, Precision, StrPath
 from wsi_npc.store.features import StoredFeatures
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.store.slide import StoredSlide
 from wsi_npc.tiling.grid import Grid
 
 _ROWS_AT_ONCE = 1024
-_USUAL_OBJECTIVE = 20  # which is DEFAULT_MPP
 
 
 class StoredModel:
@@ -160,5 +159,5 @@ def _places(slide: StoredSlide) -> tuple[Integers, int]:
 def _nominal_mpp(slide: StoredSlide) -> float:
     """Imported data may have no resolution. Areas then only compare its patches with each other."""
     settings = slide.metadata.settings
-    patch_mpp = settings.mpp or DEFAULT_MPP * _USUAL_OBJECTIVE / (settings.objective or _USUAL_OBJECTIVE)
+    patch_mpp = settings.mpp or (MPP_TIMES_OBJECTIVE / settings.objective if settings.objective else DEFAULT_MPP)
     return patch_mpp * settings.patch_size / slide.metadata.extent

@@ -108,7 +108,7 @@ def write_patches(folder: Path, chunks: Iterable[Chunk], size: int, compression:
 
     Shards alone are not flushed: that would double the time, and their sizes and checksums show any loss.
     """
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     remaining = iter(chunks)
     count = total_bytes = 0
     chunk = next(remaining, None)

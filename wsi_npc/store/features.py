@@ -37,12 +37,13 @@ class StoredEncoder(Strict):
 
 
 class FeatureAttributes(BaseModel):
-    """`cut` ties the rows to the patches that they were made from."""
+    """`cut` ties the rows to the patches that they were made from. `source` is the stamp of an imported file."""
 
     format_version: int = 1
     encoder: StoredEncoder
     precision: str
     cut: str
+    source: str | None = None
 
 
 def write_features(folder: Path, attributes: FeatureAttributes, batches: Iterable[Floats], most: int) -> None:
@@ -96,6 +97,7 @@ class StoredFeatures:
         except (FileNotFoundError, NotADirectoryError, LookupError, TypeError, ValueError, ValidationError) as error:
             raise self._damaged("has no readable attributes") from error
         self.encoder, self.precision, self.cut = attributes.encoder, attributes.precision, attributes.cut
+        self.source = attributes.source
         self._row_bytes = self.encoder.width * _VALUE.itemsize
         self._chunks = range(math.ceil(self._count / self._chunk_rows))
         self._checked: set[int] = set()

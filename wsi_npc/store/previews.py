@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from wsi_npc.files import digest, write_atomically
 from wsi_npc.geometry import Integers
 from wsi_npc.ownership import move_aside
-from wsi_npc.store.labelling import Labels
 from wsi_npc.tiling.thumbnail import Thumbnail
 
 if TYPE_CHECKING:
     from wsi_npc.cohort.annotations import Outline
+    from wsi_npc.store.labelling import Labels
 
 PREVIEW_SIDE = 1000
 
@@ -26,7 +26,7 @@ class Preview:
     mpp: float
     extent: int
     coords: Integers
-    labels: Labels
+    labels: "Labels"
     outlines: "Sequence[Outline]"
     dropped: Mapping[str, Integers]
 
@@ -36,6 +36,13 @@ DrawPreview = Callable[[Preview], bytes]
 
 def previews_of(store: Path) -> Path:
     return store.with_name(f"{store.stem}-previews")
+
+
+def remove_preview(store: Path, slide_id: str, drawn_digest: str | None) -> None:
+    """One that was edited stays."""
+    path = previews_of(store) / f"{slide_id}.png"
+    if path.exists() and digest(path.read_bytes()) == drawn_digest:
+        path.unlink()
 
 
 def save_preview(store: Path, slide_id: str, picture: bytes, earlier_digest: str | None) -> None:

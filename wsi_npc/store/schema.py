@@ -103,11 +103,13 @@ class SlideMetadata(StoreMetadata):
     preview_digest: str | None = None
     made: Stamp | None = None
     has_pixels: bool = True
+    tissue_digest: str | None = None
+    corrections: str | None = None
 
     @property
     def cut(self) -> str:
         """Changes when the slide's patches do."""
-        return digest(self.stamp, self.fingerprint, self.extent, self.settings.patch_size)
+        return digest(self.stamp, self.fingerprint, self.tissue_digest, self.extent, self.settings.patch_size)
 
     @property
     def inputs(self) -> SlideInputs:

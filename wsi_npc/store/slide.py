@@ -109,6 +109,13 @@ class StoredSlide:
     def has_pixels(self) -> bool:
         return self.metadata.has_pixels
 
+    def require_pixels(self) -> None:
+        if not self.has_pixels:
+            raise StoreError(
+                f"This needs pixels, and {self.folder.parent} has only features of {self.folder.name}. Add the pixels "
+                "by running `wsi-npc tile` on the slides, or train with a frozen recipe such as `--recipe diagnoses`."
+            )
+
     def features(self, identity: str | None) -> StoredFeatures | None:
         """That encoder's. None where they are absent, incomplete, or were made from other patches."""
         if not identity:
@@ -123,8 +130,13 @@ class StoredSlide:
     @property
     def encoders(self) -> list[StoredEncoder]:
         """Those whose features it has."""
-        names = sorted(folder.name for folder in (self.folder / FEATURES).glob("*/"))
-        return [found.encoder for name in names if (found := self.features(name)) is not None]
+        return [found.encoder for name in self._identities() if (found := self.features(name)) is not None]
+
+    def has_broken_features(self) -> bool:
+        return any(self.features(name) is None for name in self._identities())
+
+    def _identities(self) -> list[str]:
+        return sorted(folder.name for folder in (self.folder / FEATURES).glob("[!.]*/"))
 
     @property
     def hues(self) -> Floats | None:
@@ -147,11 +159,7 @@ class StoredSlide:
     def patch(self, number: int) -> Pixels:
         if not 0 <= number < len(self):
             raise IndexError(f"{self.folder.name} has {len(self)} patches, so there is no patch {number}")
-        if not self.has_pixels:
-            raise StoreError(
-                f"{self.folder.parent} holds features of {self.folder.name}, but no pixels. Use a frozen recipe "
-                "with its encoder, or cut the slides with `wsi-npc tile`."
-            )
+        self.require_pixels()
         settings = self.metadata.settings
         return arrays.read_patch(self.folder / "patches", number, settings.patch_size, settings.compression)
 

@@ -18,6 +18,7 @@ from wsi_npc.publishing import Publisher
 from wsi_npc.settings import Scale, StrPath
 from wsi_npc.store import arrays
 from wsi_npc.store.features import FEATURES, StoredEncoder
+from wsi_npc.store.previews import remove_preview
 from wsi_npc.store.schema import SlideMetadata, StoreMetadata, StoreSettings, read_metadata, write_metadata
 from wsi_npc.store.slide import StoredSlide
 
@@ -31,7 +32,7 @@ _MEMBERS = frozenset(
 class Store:
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
-        if not (self.path / arrays.METADATA).is_file():
+        if not is_store(self.path):
             raise StoreError(f"There is no patch store at {path}. Make one with `wsi-npc tile` or `wsi-npc import`.")
         self.settings = read_metadata(self.path, StoreMetadata).settings
 
@@ -70,6 +71,7 @@ class Store:
                 "Choose another --out, or name all of its slides."
             )
         for name in held:
+            remove_preview(self.path, name, self.preview_digest(name))
             with self._publisher(name).draft(partial(self._claim, name)):
                 pass  # leaves only the user's own files
             if not any((self.path / name).iterdir()):
@@ -95,6 +97,13 @@ class Store:
         if metadata.settings != self.settings:
             raise arrays.damaged(folder, "was cut with other settings than the rest")
         return StoredSlide(folder, metadata)
+
+    def find_if_sound(self, slide_id: str) -> StoredSlide | None:
+        """None also where its attributes are damaged."""
+        try:
+            return self.find(slide_id)
+        except StoreError:
+            return None
 
     @cached_property
     def slides(self) -> dict[str, StoredSlide]:
@@ -178,6 +187,10 @@ class Store:
                     # A run beside this one may have added a class since; it will unify them when it ends.
                     if slide is not None and known.issuperset(map(id_key, slide.present_classes)):
                         slide.relabel(slide.metadata, store.classes, store.labels(slide))
+
+
+def is_store(path: Path) -> bool:
+    return (path / arrays.METADATA).is_file()
 
 
 def _is_slide(folder: Path) -> bool:

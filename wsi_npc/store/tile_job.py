@@ -1,10 +1,11 @@
-"""Tiling and labelling one slide."""
+"""Cutting one slide into a store, labelling it, and adding to what the store keeps of it."""
 
 import logging
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from itertools import chain
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,15 +13,17 @@ import numpy as np
 
 from wsi_npc.batch.isolation import Failure
 from wsi_npc.batch.runner import Work
-from wsi_npc.batch.slide_source import SlideInputs, SlideSource
+from wsi_npc.batch.slide_source import SlideSource
+from wsi_npc.cohort.names import listing
 from wsi_npc.errors import InputError, SlideError
 from wsi_npc.files import digest
-from wsi_npc.schema import Stamp
 from wsi_npc.store import arrays
+from wsi_npc.store.contents import Contents, PixelContents
+from wsi_npc.store.cutting import describe, write_frame, write_stream
 from wsi_npc.store.labelling import Labeller, Labels
 from wsi_npc.store.previews import PREVIEW_SIDE, DrawPreview, Preview, save_preview
 from wsi_npc.store.schema import SlideFrame, SlideMetadata
-from wsi_npc.store.slide import StoredSlide, write_gap, write_new_slide
+from wsi_npc.store.slide import StoredSlide, write_new_slide
 from wsi_npc.store.store import Store
 from wsi_npc.tiling.plan import PatchPlan, plan_patches
 from wsi_npc.tiling.stream import PatchStream
@@ -28,6 +31,7 @@ from wsi_npc.tiling.thumbnail import Thumbnail
 
 if TYPE_CHECKING:
     from wsi_npc.cohort.annotations import Outline
+    from wsi_npc.slides.slide import Slide
 
 log = logging.getLogger(__name__)
 
@@ -40,12 +44,12 @@ class _Step(Enum):
 
 @dataclass(frozen=True)
 class TileJob:
-    """Labels that are already stored are kept unless `relabel` is set."""
+    """The slide ends up with all of `contents`, of which pixels come first."""
 
     store: Store
     source: SlideSource
     labeller: Labeller
-    relabel: bool
+    contents: Sequence[Contents]
     draw: DrawPreview
     overwrite: bool
 
@@ -59,8 +63,11 @@ class TileJob:
     def work_left(self) -> Work:
         if self.store.was_interrupted(self.slide_id):
             return Work.ISOLATED
-        step = self._step(self._held())
-        return Work.NONE if step is None else Work.BOOKKEEPING if step is _Step.RECORD else Work.ISOLATED
+        held = self._held()
+        step = self._step(held)
+        if held is None or step in (_Step.CUT, _Step.LABEL) or not all(kept.is_in(held) for kept in self.contents):
+            return Work.ISOLATED
+        return Work.NONE if step is None else Work.BOOKKEEPING
 
     def _held(self) -> StoredSlide | None:
         return None if self.overwrite else self.store.find(self.slide_id)
@@ -70,10 +77,12 @@ class TileJob:
             return _Step.CUT
         state = self.source.since(held.metadata.inputs)
         if state == "changed" and not held.metadata.unread:
-            raise InputError("Its data or resolution have changed since it was tiled. Pass --overwrite to replace it.")
+            raise InputError(
+                "Its data, resolution or --tissue have changed since it was tiled. Pass --overwrite to replace it."
+            )
         if state != "same" or held.metadata.unread or not held.is_whole():
             return _Step.CUT
-        if self.relabel and (held.metadata.annotations != self.labeller.digest() or not held.has_labels()):
+        if self.labeller.would_change(held):
             return _Step.CUT if self.store.settings.annotated_only else _Step.LABEL
         return None if self._with_record(held.metadata) == held.metadata else _Step.RECORD
 
@@ -81,99 +90,117 @@ class TileJob:
         return metadata.with_record(self.source.record) if self.source.listed else metadata
 
     def run(self) -> Failure | None:
-        held = self._held()
+        held, failure = self._held(), None
         step = self._step(held)
         if held is not None and step is _Step.RECORD:
             held.update(self._with_record(held.metadata))
-            return None
-        if held is not None and held.metadata.annotations and self.labeller.annotations is None:
-            raise InputError(
-                "It has labels in the store, but no annotation file in this run. Give its annotations with "
-                "--annotations, or pass --overwrite to drop the labels."
-            )
-        if held is not None and step is _Step.LABEL:
-            self._label_again(held)
-            return None
-        inputs = self.source.inputs()
-        with self.source.open() as slide:
-            settings = self.store.settings
-            plan = plan_patches(slide, settings.scale, settings.selection, cover_edges=settings.covers_edges)
-            return self._cut(plan, held, self.source.with_resolution(inputs, slide))
+        elif step is not None:
+            if held is not None:
+                self.labeller.refuse_to_lose_labels(held.metadata)
+            if held is None or step is _Step.CUT or not self._label_again(held):
+                failure = self._cut(held)
+        slide = self.store.find(self.slide_id)
+        assert slide is not None
+        for contents in self.contents:
+            if not contents.is_in(slide):
+                contents.add_to(self.store, slide, partial(self._stored_stream, slide))
+        return failure
 
-    def _label_again(self, held: StoredSlide) -> None:
+    def _plan(self, slide: "Slide", outlines: "Sequence[Outline]" = ()) -> PatchPlan:
+        settings = self.store.settings
+        return plan_patches(
+            slide,
+            settings.scale,
+            settings.selection,
+            cover_edges=settings.covers_edges,
+            tissue_region=self.source.tissue_region(slide),
+            outlined=[outline.shape for outline in outlines if outline.name],
+        )
+
+    @contextmanager
+    def _stored_stream(self, held: StoredSlide) -> Iterator[PatchStream]:
+        with self.source.open() as slide:
+            plan = replace(self._plan(slide), coords=held.array("coords"), tissue=held.array("tissue"), max_blur=1.0)
+            yield PatchStream(plan)
+
+    def _label_again(self, held: StoredSlide) -> bool:
+        """False, with nothing done, where the slide must be cut again to gain the fat in its outlines."""
         frame = held.metadata.frame or self._add_frame(held)
         coords, extent = held.array("coords"), held.metadata.extent
         tissue = np.concatenate([coords, held.array("unread"), held.array("blurred")])
-        outlines = self.labeller.outlines(frame, tissue, extent)
+        outlines = self.labeller.read(frame).checked(tissue, extent)
+        if fat := self._count_outlined_fat(held, outlines, tissue):
+            if not held.encoders:
+                return False
+            log.warning(
+                "%s: %d patches of fat or other loose tissue lie in its outlines, but are not in the store. "
+                "--overwrite adds them, at the cost of computing its features again.",
+                *(self.slide_id, fat),
+            )
         labels = self.labeller.labels(outlines, coords, extent)
         metadata = self._with_preview(self._with_record(held.metadata), held.folder, frame, labels, outlines)
         held.relabel(metadata, labels.classes, labels.values)
+        return True
+
+    def _count_outlined_fat(self, held: StoredSlide, outlines: "Sequence[Outline]", tissue: np.ndarray) -> int:
+        """The slide is opened only if the outlines label a patch that was left out for having too little tissue."""
+        left_out = held.gap("too_sparse").coords
+        if not (self.labeller.labels(outlines, left_out, held.metadata.extent).values >= 0).any():
+            return 0
+        with self.source.open() as slide:
+            plan = self._plan(slide, outlines)
+        loose = plan.coords[plan.tissue < self.store.settings.min_tissue]
+        new = set(map(tuple, loose.tolist())) - set(map(tuple, tissue.tolist()))
+        labels = self.labeller.labels(outlines, np.array(sorted(new), np.int64).reshape(-1, 2), plan.grid.extent)
+        return int(np.sum(labels.values >= 0))
 
     def _add_frame(self, held: StoredSlide) -> SlideFrame:
         """Format version 1 kept neither the canvas nor a picture, so the slide is opened once for them."""
         with self.source.open() as slide:
-            settings = self.store.settings
-            plan = plan_patches(slide, settings.scale, settings.selection, cover_edges=settings.covers_edges)
-            frame = _write_frame(plan, Thumbnail.of(plan.overview, PREVIEW_SIDE), held.folder)
+            plan = self._plan(slide)
+            frame = write_frame(plan, Thumbnail.of(plan.overview, PREVIEW_SIDE), held.folder)
         held.update(held.metadata.model_copy(update={"frame": frame}))
         return frame
 
-    def _cut(self, plan: PatchPlan, held: StoredSlide | None, inputs: SlideInputs) -> Failure | None:
-        thumbnail, extent = Thumbnail.of(plan.overview, PREVIEW_SIDE), plan.grid.extent
-        if not len(plan.coords):
-            nothing = self.labeller.labels([], plan.coords, extent)
-            self._save(
-                Preview(self.slide_id, thumbnail, plan.slide.mpp, extent, plan.coords, nothing, [], {"ink": plan.inked})
-            )
-            raise SlideError(plan.why_empty())
-        with self.store.draft(self.slide_id) as folder:
-            frame = _write_frame(plan, thumbnail, folder)
-            outlines = self.labeller.outlines(frame, plan.coords, extent)
+    def _cut(self, held: StoredSlide | None) -> Failure | None:
+        inputs, earlier = self.source.inputs(), self.store.find_if_sound(self.slide_id)
+        encoders = earlier.encoders if earlier is not None else []
+        # A slide that had pixels keeps them, and its features then come from those.
+        had_pixels = earlier is not None and earlier.has_pixels
+        contents = PixelContents(self.store.settings.compression) if had_pixels else self.contents[0]
+        with self.source.open() as slide, self.store.draft(self.slide_id) as folder:
+            unchecked = self.labeller.read_for(slide)
+            plan = self._plan(slide, unchecked.outlines)
+            thumbnail, extent = Thumbnail.of(plan.overview, PREVIEW_SIDE), plan.grid.extent
+            self._require_patches(plan, thumbnail)
+            frame, outlines = write_frame(plan, thumbnail, folder), unchecked.checked(plan.coords, extent)
             if self.store.settings.annotated_only:
                 plan = plan.keeping(self.labeller.labels(outlines, plan.coords, extent).values >= 0)
-            stream = PatchStream(plan)
-            stored_bytes = self._write_patches(stream, folder)
+            stream, inputs = PatchStream(plan), self.source.with_resolution(inputs, slide)
+            metadata = describe(plan, self.slide_id, self.store.settings, inputs, frame)
+            metadata = write_stream(stream, contents, folder, metadata)
             labels = self.labeller.labels(outlines, plan.coords[stream.kept], extent)
-            metadata = self._describe(stream, inputs, frame, stored_bytes)
             metadata = metadata.with_record(self.source.record if held is None or self.source.listed else held.record)
             metadata = self._with_preview(metadata, folder, frame, labels, outlines)
             write_new_slide(folder, metadata, labels.classes, labels.values)
-        log.info("%s: %d patches (%s reader).", self.slide_id, len(stream.kept), plan.slide.reader)
+        log.info("%s: %d patches (%s reader).", self.slide_id, metadata.count, metadata.reader)
         if metadata.omitted:
             log.warning("%s: %s", self.slide_id, metadata.omitted)
+        if lost := [str(encoder) for encoder in encoders if not any(kept.gives(encoder) for kept in self.contents)]:
+            log.warning("%s was cut again, so its features from %s are gone.", self.slide_id, listing(lost))
         return Failure(stream.damage_report(), has_outputs=True) if len(stream.unread) else None
 
-    def _write_patches(self, stream: PatchStream, folder: Path) -> int:
-        plan, compression = stream.plan, self.store.settings.compression
-        batches = stream.map(lambda batch: [arrays.encode_patch(patch, compression) for patch in batch], self.slide_id)
-        written = arrays.write_patches(folder / "patches", chain.from_iterable(batches), plan.patch_size, compression)
-        kept = stream.kept
-        arrays.write_array(folder / "coords", plan.coords[kept])
-        arrays.write_array(folder / "tissue", plan.tissue[kept])
-        arrays.write_array(folder / "blur", stream.blur[kept])
-        arrays.write_array(folder / "unread", stream.unread)
-        arrays.write_array(folder / "blurred", stream.blurred)
-        return written
-
-    def _describe(self, stream: PatchStream, inputs: SlideInputs, frame: SlideFrame, size: int) -> SlideMetadata:
-        plan, slide = stream.plan, stream.plan.slide
-        return SlideMetadata(
-            **inputs.model_dump(),
-            settings=self.store.settings,
-            slide_id=self.slide_id,
-            count=len(stream.kept),
-            bytes=size,
-            mpp=self.store.scale.mpp or slide.mpp * plan.grid.extent / plan.patch_size,
-            source_mpp=slide.mpp,
-            extent=plan.grid.extent,
-            stride=plan.grid.stride,
-            reader=slide.reader,
-            unread=len(stream.unread),
-            synthetic=slide.description.synthetic,
-            omitted=slide.description.omitted,
-            frame=frame,
-            made=Stamp.today(),
+    def _require_patches(self, plan: PatchPlan, thumbnail: Thumbnail) -> None:
+        if len(plan.coords):
+            return
+        extent = plan.grid.extent
+        nothing = self.labeller.labels([], plan.coords, extent)
+        self._save(
+            Preview(self.slide_id, thumbnail, plan.slide.mpp, extent, plan.coords, nothing, [], {"ink": plan.inked})
         )
+        if self.source.tissue:
+            raise SlideError("Its --tissue file covers no patch. Check that it is of this scan, or lower --min-tissue.")
+        raise SlideError(plan.why_empty())
 
     def _with_preview(
         self, metadata: SlideMetadata, folder: Path, frame: SlideFrame, labels: Labels, outlines: "list[Outline]"
@@ -185,25 +212,10 @@ class TileJob:
         drawn = self._save(Preview(self.slide_id, thumbnail, mpp, metadata.extent, coords, labels, outlines, dropped))
         if outlines:
             log.info("%s: %s.", self.slide_id, labels)
-        changes = {"annotations": self.labeller.digest(), "conflicts": labels.conflicts, "preview_digest": drawn}
-        return metadata.model_copy(update=changes)
+        sources = {"annotations": self.labeller.digest(), "corrections": self.labeller.corrections_digest()}
+        return metadata.model_copy(update={**sources, "conflicts": labels.conflicts, "preview_digest": drawn})
 
     def _save(self, preview: Preview) -> str:
         picture = self.draw(preview)
         save_preview(self.store.path, self.slide_id, picture, self.store.preview_digest(self.slide_id))
         return digest(picture)
-
-
-def _write_frame(plan: PatchPlan, thumbnail: Thumbnail, folder: Path) -> SlideFrame:
-    arrays.write_array(folder / "overview", thumbnail.encoded())
-    arrays.write_array(folder / "ink", plan.inked)
-    write_gap(folder / "under_ink", plan.under_ink)
-    write_gap(folder / "too_sparse", plan.too_sparse)
-    slide = plan.slide
-    recorded = slide.description.mpp
-    return SlideFrame(
-        canvas=slide.description.canvas,
-        mpp=recorded if recorded and slide.recorded_mpp else (slide.mpp, slide.mpp),
-        centre_offset_nm=slide.description.centre_offset_nm,
-        overview=thumbnail.box,
-    )

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 ApiFiles = dict[Path, list[dict[str, Any]]]
 
 
-def match_annotations(folder: Path, slide_ids: Sequence[str]) -> dict[str, SlideAnnotations]:
+def match_annotations(folder: Path, slide_ids: Sequence[str], *, report: bool = True) -> dict[str, SlideAnnotations]:
     """The annotations of those slides that have any, from a folder and its subfolders, or from a single file."""
     slides = SlideIndex(slide_ids)
     paths = _annotation_files(folder)
@@ -57,7 +57,8 @@ def match_annotations(folder: Path, slide_ids: Sequence[str]) -> dict[str, Slide
             _refuse_two_images(slide_id, own_shapes)
             classes = {path: owners[path].class_of_file for path in own_files if owners[path].class_of_file}
             matched[slide_id] = SlideAnnotations(slide_id, tuple(own_files), tuple(own_shapes), classes)
-    _report(slide_ids, matched, unused)
+    if report:
+        _report(slide_ids, matched, unused)
     return matched
 
 

@@ -1,0 +1,1 @@
+"""Feature files as CLAM, TRIDENT and STAMP keep them."""
