@@ -1,7 +1,7 @@
 """The settings that users choose. This module imports nothing heavy, so the command line can show their defaults."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -50,6 +50,10 @@ class Scale:
     @property
     def known(self) -> bool:
         return self.mpp is not None or self.objective is not None
+
+    def or_usual(self) -> "Scale":
+        """For cutting slides, which needs some resolution."""
+        return self if self.known else replace(self, mpp=DEFAULT_MPP)
 
     def __str__(self) -> str:
         rule = f"{self.mpp:g} µm/px" if self.mpp else f"{self.objective:g}×" if self.objective else "an unknown scale"

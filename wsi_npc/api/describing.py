@@ -71,7 +71,9 @@ def _store(store: Store) -> dict[str, Any]:
             for encoder, count in store.encoders()
         ],
         "settings": store.settings.model_dump(),
-        "damaged": [name for name, slide in store.slides.items() if not slide.is_whole() or slide.has_broken_features()],
+        "damaged": [
+            name for name, slide in store.slides.items() if not slide.is_whole() or slide.has_broken_features()
+        ],
     }
 
 

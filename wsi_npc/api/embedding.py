@@ -73,7 +73,7 @@ def embed(
         out, rows = Path(out or STORE), optional_manifest(manifest, columns)
         sources = slide_sources(given, rows, slide_mpp, override_mpp, tissue)
         batch, held = SlideBatch.of(sources, rows, annotations, corrections, labelling), _settings_held(out)
-        scale = scale or _scale_of_model(encoder) or (held.scale if held and held.source == "slides" else Scale())
+        scale = scale or scale_of_model(encoder) or (held.scale if held and held.source == "slides" else Scale())
         compression = compression or (held.compression if held else "none")
         contents = _contents(encoder, inner_stages, scale, precision, device)
         store, slide_ids = batch.store_at(out, scale, selection, compression, overwrite), list(batch.labellers)
@@ -107,7 +107,7 @@ def _only_store(paths: list[Path], out: StrPath | None, scale: Scale | None, has
     return store
 
 
-def _scale_of_model(encoder: StrPath | None) -> Scale | None:
+def scale_of_model(encoder: StrPath | None) -> Scale | None:
     """One of our models sees patches of the size that it was trained on."""
     return read_card(Path(encoder)).scale if encoder and (Path(encoder) / CARD).is_file() else None
 

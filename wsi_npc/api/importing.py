@@ -15,7 +15,14 @@ from wsi_npc.cohort.records import manifest_records
 from wsi_npc.errors import InputError
 from wsi_npc.progress import task
 from wsi_npc.settings import STORE, Compression, Compute, Scale, StrPath
-from wsi_npc.store.hdf5.folders import FoundFile, Gate, common_scale, feature_files, read_folders, refuse_unnamed_strangers
+from wsi_npc.store.hdf5.folders import (
+    FoundFile,
+    Gate,
+    common_scale,
+    feature_files,
+    read_folders,
+    refuse_unnamed_strangers,
+)
 from wsi_npc.store.hdf5.importing import ImportJob
 from wsi_npc.store.hdf5.reading import Header
 from wsi_npc.store.importing import import_group, report_duplicates
@@ -97,7 +104,9 @@ def import_features(
         return BatchReport(failed={file.slide_id: str(file.header) for file in files})
     held = Store(out).settings if is_store(out) and not overwrite else None
     scale = common_scale(headers, patch_size, mpp, held.scale if held and held.source == "features" else None)
-    store = Store.create(out, StoreSettings(**asdict(scale), compression="none", source="features"), slide_ids, overwrite)
+    store = Store.create(
+        out, StoreSettings(**asdict(scale), compression="none", source="features"), slide_ids, overwrite
+    )
     refuse_unnamed_strangers(store, files, encoder)
     report = BatchReport()
     for group in groups:

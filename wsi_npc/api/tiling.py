@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ from wsi_npc.cohort.manifest import Manifest
 from wsi_npc.cohort.names import SlideIndex
 from wsi_npc.errors import InputError
 from wsi_npc.reports.preview import preview_png
-from wsi_npc.settings import DEFAULT_MPP, STORE, Compression, Compute, Labelling, Scale, Selection, StrPath
+from wsi_npc.settings import STORE, Compression, Compute, Labelling, Scale, Selection, StrPath
 from wsi_npc.store.contents import Contents, PixelContents
 from wsi_npc.store.labelling import Labeller
 from wsi_npc.store.previews import previews_of
@@ -95,7 +95,7 @@ class SlideBatch:
         self, out: StrPath, scale: Scale, selection: Selection, compression: Compression, overwrite: bool
     ) -> Store:
         settings = StoreSettings(
-            **asdict(scale if scale.known else replace(scale, mpp=DEFAULT_MPP)),
+            **asdict(scale.or_usual()),
             **asdict(selection),
             compression=compression,
             source="slides",

@@ -76,5 +76,7 @@ def match_tissue(path: Path, slide_ids: Sequence[str]) -> dict[str, GivenTissue]
             f"{slide_ids[0]}.geojson. A mask is a PNG or TIFF in which glass is 0."
         )
     if others := [slide_id for slide_id in slide_ids if slide_id not in matched]:
-        log.warning("%d slides have no file in %s, so their tissue is detected: %s.", len(others), path, listing(others))
+        log.warning(
+            "%d slides have no file in %s, so their tissue is detected: %s.", len(others), path, listing(others)
+        )
     return {slide_id: GivenTissue(files) for slide_id, files in matched.items()}

@@ -69,7 +69,9 @@ class SlideSource:
 
     def inputs(self) -> SlideInputs:
         """Take these before reading, so that a slide that changes meanwhile is done again."""
-        return SlideInputs(stamp=stamp(self.file), fingerprint=fingerprint(self.file), tissue_digest=self._tissue_digest())
+        return SlideInputs(
+            stamp=stamp(self.file), fingerprint=fingerprint(self.file), tissue_digest=self._tissue_digest()
+        )
 
     def with_resolution(self, inputs: SlideInputs, slide: "Slide") -> SlideInputs:
         given = self.mpp or (None if slide.recorded_mpp else self.fallback_mpp)
@@ -96,7 +98,11 @@ def optional_manifest(path: StrPath | None, columns: Mapping[str, str] | None) -
 
 
 def slide_sources(
-    paths: StrPath | Iterable[StrPath], manifest: Manifest | None, slide_mpp: float | None, override_mpp: bool, tissue: StrPath | None = None
+    paths: StrPath | Iterable[StrPath],
+    manifest: Manifest | None,
+    slide_mpp: float | None,
+    override_mpp: bool,
+    tissue: StrPath | None = None,
 ) -> list[SlideSource]:
     require_range("--slide-mpp", slide_mpp, *MPP_RANGE)
     if override_mpp and slide_mpp is None:

@@ -166,4 +166,10 @@ def split(
     print_table([row[skip:] for row in (header, *rows)], 3 - skip)
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"info": info, "tile": tile, "embed": embed, "import": import_folder, "split": split}
+COMMANDS: dict[str, Callable[..., None]] = {
+    "info": info,
+    "tile": tile,
+    "embed": embed,
+    "import": import_folder,
+    "split": split,
+}
