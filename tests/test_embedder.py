@@ -91,3 +91,14 @@ def test_our_own_model_is_an_encoder_even_where_no_cache_can_be_written(cohort, 
     assert embedder.features(noise(2, 100)).shape == (2, 512) and "WSI_NPC_CACHE" in caplog.text
     with pytest.raises(InputError, match="would be random"):
         Embedder("dsr-vgg", device="cpu")
+
+
+def test_the_gpu_path_halves_its_precision_behind_the_same_check(monkeypatch):
+    """Run on the CPU, under a name that is not taken for it."""
+    monkeypatch.setattr("wsi_npc.runtimes.embedder.resolve_device", lambda device: "cpu:0")
+    monkeypatch.setattr("wsi_npc.runtimes.torch_runtime.to_device", lambda patches, device: torch.from_numpy(patches))
+    patches = drawn_patches(64, 64)
+    expected = saved("test_vit", img_size=64, depth=1)(patches)
+    embedder = Embedder(EncoderRequest.named("encoder", 64))
+    assert embedder.extractor(len(patches), patches.__getitem__).precision == "fp16"
+    assert cosines(embedder.features(patches), expected).min() > 0.999 and not Path("cache").exists()

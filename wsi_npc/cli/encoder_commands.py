@@ -1,5 +1,6 @@
 """Commands that bring in other people's encoders and models."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -35,3 +36,6 @@ def fetch_encoder(
     from wsi_npc.api import fetching
 
     fetching.fetch_encoder(name, out, input_size=input_size, overwrite=overwrite)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"import-model": import_model, "fetch-encoder": fetch_encoder}

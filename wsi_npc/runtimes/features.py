@@ -10,7 +10,7 @@ from wsi_npc.schema import Strict
 from wsi_npc.tiling.resize import resize_patches
 
 _LEAST_COSINE_ON_SAMPLE = 0.992  # leaves room for the other patches to stay above 0.99
-_FLAT = 1.2  # the mean step in grey levels from one row of pixels to the next
+_FLAT = 2.5  # the mean step in grey levels from one row of pixels to the next
 
 
 class EncoderFacts(Strict):
@@ -30,7 +30,7 @@ def cosines(first: Floats, second: Floats) -> Floats:
 
 
 def _flat(patches: Pixels) -> Mask:
-    """Glass and deep blur, where rounding would be most of what a network sees."""
+    """Glass, fat and deep blur, where rounding would be most of what a network sees."""
     return np.array([cv2.norm(patch[1:], patch[:-1], cv2.NORM_L1) / patch.size < _FLAT for patch in patches], bool)
 
 

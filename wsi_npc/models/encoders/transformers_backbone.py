@@ -31,9 +31,10 @@ class TransformersBackbone(Backbone):
     has_inner_stages = True
 
     def __init__(self, spec: BackboneSpec, size: int, pretrained: bool) -> None:
-        arguments: dict[str, Any] = spec.arguments
+        # A key such as `attn_implementation` can name code on the hub, and a config must never run any.
+        arguments = {key: value for key, value in spec.arguments.items() if "implementation" not in key}
         config = transformers.AutoConfig.for_model(spec.architecture, **arguments)
-        network = transformers.AutoModel.from_config(config, dtype=torch.float32)
+        network = transformers.AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
         if network.main_input_name != "pixel_values":
             raise InputError(f"{spec.name} is not an encoder of images alone. Name another.")
         super().__init__(spec, network)
