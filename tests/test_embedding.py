@@ -110,7 +110,7 @@ def test_a_store_gains_pixels_and_features_side_by_side_and_loses_stale_ones(coh
 
 def test_a_frozen_recipe_trains_on_a_store_without_pixels(cohort, embedded):
     options = {"splits": cohort / "splits.csv", "recipe": "linear-probe", "epochs": 2}
-    card = wsi_npc.train(embedded / "bare.zarr", changes={"model": str(cohort / "model")}, **options)
+    card = wsi_npc.train(embedded / "bare.zarr", changes={"model": str(cohort / "model"), "input_size": 64}, **options)
     assert card.operating_point.fit and card.encoder_identity == Store(embedded / "bare.zarr").encoders()[0][0].identity
 
 

@@ -67,7 +67,13 @@ def _store(store: Store) -> dict[str, Any]:
         "unread": sum(slide.metadata.unread for slide in slides),
         "slides_with_pixels": sum(slide.has_pixels for slide in slides),
         "encoders": [
-            {"name": str(encoder), "identity": encoder.identity, "width": encoder.width, "slides": count}
+            {
+                "name": str(encoder),
+                "identity": encoder.identity,
+                "input_size": encoder.input_size,
+                "width": encoder.width,
+                "slides": count,
+            }
             for encoder, count in store.encoders()
         ],
         "settings": store.settings.model_dump(),
@@ -93,8 +99,10 @@ def _model(folder: Path) -> dict[str, Any]:
         "operating_point",
     }
     trained_on = card.trained_on.model_dump(include={"training_slides", "training_patients"})
+    if card.origin == "imported":
+        trained_on = dict.fromkeys(trained_on)  # unknown
     return (
-        {"kind": "model", "path": str(folder), "name": card.name, "identity": card.identity}
+        {"kind": "model", "path": str(folder), "name": card.name, "origin": card.origin, "identity": card.identity}
         | card.model_dump(include=shown | {"synthetic", "seed", "fold"})
         | trained_on
         | {"split_by_patch": card.trained_on.patch_split is not None}

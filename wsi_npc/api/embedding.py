@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,19 @@ from wsi_npc.models.card import read_card
 from wsi_npc.models.model_files import CARD
 from wsi_npc.progress import task
 from wsi_npc.runtimes.embedder import Embedder, EncoderRequest
-from wsi_npc.settings import STORE, Compression, Compute, Labelling, Layout, Precision, Scale, Selection, StrPath
+from wsi_npc.settings import (
+    PATCH_SIZE_RANGE,
+    STORE,
+    Compression,
+    Compute,
+    Labelling,
+    Layout,
+    Precision,
+    Scale,
+    Selection,
+    StrPath,
+    require_range,
+)
 from wsi_npc.slides.discovery import as_paths
 from wsi_npc.store.contents import Contents, PixelContents
 from wsi_npc.store.features import StoredEncoder
@@ -36,6 +49,7 @@ def embed(
     *,
     encoder: StrPath | None = None,
     inner_stages: bool = False,
+    input_size: int | None = None,
     export: StrPath | None = None,
     layout: Layout = "trident",
     keep_pixels: bool = False,
@@ -66,7 +80,8 @@ def embed(
     if any(map(is_store, given)):
         cutting = (keep_pixels, slide_mpp, override_mpp, tissue, manifest, annotations, corrections, compression)
         store = _only_store(given, out, scale, any(cutting) or (selection, labelling) != (Selection(), Labelling()))
-        slide_ids, contents = store.slide_ids(), _contents(encoder, inner_stages, store.scale, precision, device)
+        request = encoder_request(encoder, inner_stages, store.scale.patch_size, input_size)
+        slide_ids, contents = store.slide_ids(), _contents(request, precision, device)
         folder = _export_folder(export, layout, store, contents.encoder, slide_ids, overwrite)
         report = run_slides([StoredEmbedJob(store, name, contents, overwrite) for name in slide_ids], compute, device)
     else:
@@ -75,7 +90,7 @@ def embed(
         batch, held = SlideBatch.of(sources, rows, annotations, corrections, labelling), _settings_held(out)
         scale = scale or scale_of_model(encoder) or (held.scale if held and held.source == "slides" else Scale())
         compression = compression or (held.compression if held else "none")
-        contents = _contents(encoder, inner_stages, scale, precision, device)
+        contents = _contents(encoder_request(encoder, inner_stages, scale.patch_size, input_size), precision, device)
         store, slide_ids = batch.store_at(out, scale, selection, compression, overwrite), list(batch.labellers)
         folder = _export_folder(export, layout, store, contents.encoder, slide_ids, overwrite)
         kept: list[Contents] = [PixelContents(compression), contents] if keep_pixels else [contents]
@@ -112,19 +127,20 @@ def scale_of_model(encoder: StrPath | None) -> Scale | None:
     return read_card(Path(encoder)).scale if encoder and (Path(encoder) / CARD).is_file() else None
 
 
-def encoder_request(encoder: StrPath | None, inner_stages: bool, patch_size: int) -> EncoderRequest:
+def encoder_request(
+    encoder: StrPath | None, inner_stages: bool, patch_size: int, input_size: int | None = None
+) -> EncoderRequest:
+    require_range("--input-size", input_size, *PATCH_SIZE_RANGE)
     if encoder is not None:
-        return absolute(EncoderRequest.named(encoder, patch_size, inner_stages=inner_stages))
+        request = EncoderRequest.named(encoder, patch_size, inner_stages=inner_stages)
+        return absolute(replace(request, input_size=input_size))
     recipe = load_recipe(_USUAL_RECIPE)
     inner_stages = inner_stages or recipe.inner_stages
-    return EncoderRequest(tuple(recipe.model), patch_size, recipe.input_size, inner_stages=inner_stages)
+    return EncoderRequest(tuple(recipe.model), patch_size, input_size or recipe.input_size, inner_stages=inner_stages)
 
 
-def _contents(
-    encoder: StrPath | None, inner_stages: bool, scale: Scale, precision: Precision, device: str
-) -> FeatureContents:
+def _contents(request: EncoderRequest, precision: Precision, device: str) -> FeatureContents:
     """The encoder is prepared here once, so that the slides' processes find it ready."""
-    request = encoder_request(encoder, inner_stages, scale.patch_size)
     return FeatureContents(request, described(request, Embedder(request, precision, device)), precision, device)
 
 

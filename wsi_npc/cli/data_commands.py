@@ -61,6 +61,9 @@ def embed(
         Option(metavar="NAME|FOLDER", help="An encoder, or one of your models.  [default: the recipe diagnoses']"),
     ] = None,
     inner_stages: Annotated[bool, Option("--inner-stages", help="Add the features of its inner stages.")] = False,
+    input_size: Annotated[
+        int | None, Option(help="The side that the encoder sees.  [default: the patches', from 64 to 512 px]")
+    ] = None,
     export: Annotated[Path | None, Option(metavar="DIR", help="Also write DIR/ID.h5 for each slide.")] = None,
     layout: Annotated[Layout, Option(help="Whose files to export. trident and clam give the same.")] = "trident",
     keep_pixels: Annotated[bool, Option("--keep-pixels", help="Store the patches too, as tile does.")] = False,
@@ -78,6 +81,7 @@ def embed(
         out,
         encoder=encoder,
         inner_stages=inner_stages,
+        input_size=input_size,
         export=export,
         layout=layout,
         keep_pixels=keep_pixels,

@@ -92,7 +92,7 @@ class StoredEmbedJob:
         slide, encoder = self.store.find(self.slide_id), self.contents.encoder
         if slide is None:
             return Work.NONE
-        lacking(self.store, [slide], encoder.identity, str(encoder))
+        lacking(self.store, [slide], encoder.identity, encoder.in_full)
         if self.contents.is_in(slide) and not self.overwrite:
             return Work.NONE
         slide.require_pixels()

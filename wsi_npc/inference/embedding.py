@@ -44,11 +44,11 @@ def ensure_features(
     slides = [store.slides[name] for name in slide_ids]
     if loaded is not None:
         encoder = _stored_encoder(request, loaded.identity(), loaded.spec.name, loaded.width, loaded.size)
-        if not lacking(store, slides, encoder.identity, str(encoder)):
+        if not lacking(store, slides, encoder.identity, encoder.in_full):
             return encoder
     embedder = Embedder(request if loaded is None else loaded, precision, device)
     encoder = described(request, embedder)
-    add_features(store, lacking(store, slides, encoder.identity, str(encoder)), embedder, encoder)
+    add_features(store, lacking(store, slides, encoder.identity, encoder.in_full), embedder, encoder)
     return encoder
 
 
@@ -82,10 +82,10 @@ def lacking(
     """Those without an encoder's features. Refuses any for which they cannot be computed."""
     missing = [slide for slide in slides if slide.features(identity) is None]
     if hopeless := [slide for slide in missing if not (slide.has_pixels and has_network)]:
-        held = listing(f"{other} ({other.identity})" for other in hopeless[0].encoders)
-        fix = "Run `wsi-npc embed` on the slides with that --encoder, or `wsi-npc tile` to add their pixels."
+        held = listing(other.in_full for other in hopeless[0].encoders)
+        fix = "Run `wsi-npc embed` on the slides with that --encoder and --input-size, or `wsi-npc tile` to add their pixels."
         raise StoreError(
-            f"{store.path} has no features from {name}{f' ({identity})' if identity else ''} for "
+            f"{store.path} has no features from {name} for "
             f"{listing(slide.folder.name for slide in hopeless)}, and cannot compute them. "
             f"{f'It has those of {held}. ' if held else ''}"
             f"{fix if has_network else 'Import features from the same encoder as the model learnt from.'}"

@@ -67,7 +67,9 @@ class StoredModel:
     def prepare(self, patches: PatchSet) -> None:
         """Store a frozen encoder's missing features for later runs, and choose a precision for what is left."""
         store, card = patches.store, self.card
-        missing = lacking(store, patches.slides, card.encoder_identity, card.name, ONNX in card.file_digests)
+        missing = lacking(
+            store, patches.slides, card.encoder_identity, f"the model's {card.name}", ONNX in card.file_digests
+        )
         if missing and card.recipe.get("frozen") and card.encoder_identity and os.access(store.path, os.W_OK):
             request = EncoderRequest((str(self.folder.absolute()),), card.patch_size)
             embedder = Embedder(request, self.precision, self.device)

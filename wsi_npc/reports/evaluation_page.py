@@ -51,7 +51,7 @@ class Links:
 
 @dataclass(frozen=True)
 class Mistake:
-    picture: bytes
+    picture: bytes | None
     slide: str
     patch: int
     truth: str
@@ -111,6 +111,6 @@ def _mistakes(scored: ScoredPatches, store: Store) -> list[Mistake]:
     for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:_MISTAKES]]:
         slide, patch = scored.records[row].slide_id, int(scored.patch_number[row])
         truth, predicted = scored.classes[scored.truth[row]], scored.classes[scored.predicted[row]]
-        picture = jpeg(store.slides[slide].patch(patch))
+        picture = jpeg(store.slides[slide].patch(patch)) if store.slides[slide].has_pixels else None
         mistakes.append(Mistake(picture, slide, patch, truth, predicted, float(confidence[row])))
     return mistakes

@@ -35,6 +35,11 @@ class StoredEncoder(Strict):
     def __str__(self) -> str:
         return f"{self.name} with its inner stages" if self.inner_stages else self.name
 
+    @property
+    def in_full(self) -> str:
+        """For telling apart two of one name."""
+        return f"{self}{f' at {self.input_size} px' if self.input_size else ''} ({self.identity})"
+
 
 class FeatureAttributes(BaseModel):
     """`cut` ties the rows to the patches that they were made from. `source` is the stamp of an imported file."""
