@@ -47,7 +47,9 @@ def plain(patches, name):
 
 def lazyslide(slide, name):
     import lazyslide as zs
+    from torchvision.transforms import Compose, Normalize, ToTensor
 
+    transform = Compose([ToTensor(), Normalize(IMAGENET_MEAN, IMAGENET_STD)])
     with tempfile.TemporaryDirectory() as scratch:
         model, wsi = network(name), zs.open_wsi(slide, store=scratch)
         zs.pp.find_tissues(wsi)
@@ -56,7 +58,9 @@ def lazyslide(slide, name):
         for count in (4, PATCHES):  # the first run warms it up
             wsi.shapes["tiles"] = tiles.iloc[:count]
             start = time.perf_counter()
-            zs.tl.feature_extraction(wsi, model, model_name=f"run{count}", device="cpu", pbar=False)
+            zs.tl.feature_extraction(
+                wsi, model, model_name=f"run{count}", transform=transform, device="cpu", pbar=False
+            )
         return PATCHES / (time.perf_counter() - start)
 
 

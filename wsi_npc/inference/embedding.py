@@ -83,7 +83,7 @@ def lacking(
     missing = [slide for slide in slides if slide.features(identity) is None]
     if hopeless := [slide for slide in missing if not (slide.has_pixels and has_network)]:
         held = listing(other.in_full for other in hopeless[0].encoders)
-        fix = "Run `wsi-npc embed` on the slides with that --encoder and --input-size, or `wsi-npc tile` to add their pixels."
+        fix = "Run `wsi-npc embed` on the slides with that --encoder and --input-size, or `wsi-npc tile` for pixels."
         raise StoreError(
             f"{store.path} has no features from {name} for "
             f"{listing(slide.folder.name for slide in hopeless)}, and cannot compute them. "
