@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import wsi_npc
 from wsi_npc import Compute, InputError, Store, StoreError
 from wsi_npc.api.embedding import embed
+from wsi_npc.api.importing import import_features
 from wsi_npc.api.notebook import open_slide
 from wsi_npc.inference.stored_model import StoredModel, scan_stored
 from wsi_npc.store.features import FeatureAttributes, StoredEncoder, StoredFeatures, write_features
@@ -85,7 +86,7 @@ def test_a_store_gains_pixels_and_features_side_by_side_and_loses_stale_ones(coh
     slide, model = Path(shutil.copy(cohort / "slides/s1.svs", ".")), cohort / "model"
     embed(slide, encoder=model, precision="fp32")
     first = only_features("patches.zarr", "s1")
-    assert embed(slide, encoder=model).skipped == ["s1"]
+    assert embed(slide).skipped == ["s1"]
     assert wsi_npc.tile(slide, scale=SCALE).done == ["s1"]
     stored, tiled = Store("patches.zarr").slides["s1"], Store(cohort / "patches.zarr").slides["s1"]
     np.testing.assert_array_equal(stored.patches(range(len(tiled))), tiled.patches(range(len(tiled))))
@@ -129,16 +130,16 @@ def test_an_export_neither_mixes_layouts_nor_replaces_what_a_user_changed(cohort
     with h5py.File("h5/s0.h5", "a") as file:
         file["features"][0, 0] = 7
     Path("h5/s1.h5").unlink()
+    Path("h5/s2.h5").write_text("mine")
     report = embed(embedded / "bare.zarr", **options)
-    assert report.done == ["s1"] and list(report.failed) == ["s0"] and len(report.skipped) == 4
+    assert report.done == ["s1"] and list(report.failed) == ["s2"] and len(report.skipped) == 4
+    assert "changed since" in embed(cohort / "slides/s0.mrxs", overwrite=True, **options).failed["s0"]
     with h5py.File("h5/s0.h5") as file:
         assert file["features"][0, 0] == 7
 
 
 @pytest.mark.parametrize("layout", ["trident", "stamp"])
 def test_exported_features_come_back_and_suit_their_model(cohort, embedded, layout):
-    from wsi_npc.api.importing import import_features
-
     embed(embedded / "bare.zarr", encoder=cohort / "model", export="h5", layout=layout)
     assert len(import_features("h5", manifest=cohort / "cohort.csv", compute=ALONE).done) == 6
     ours, back = Store(embedded / "bare.zarr").slides["s4"], Store("patches.zarr").slides["s4"]

@@ -2,23 +2,19 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from wsi_npc.api.encoder_choice import EncoderChoice, scale_of_model
 from wsi_npc.api.tiling import SlideBatch
 from wsi_npc.batch.isolation import Failure, attempt
 from wsi_npc.batch.runner import BatchReport, run_slides
 from wsi_npc.batch.slide_source import optional_manifest, slide_sources
 from wsi_npc.errors import InputError
-from wsi_npc.inference.embed_jobs import FeatureContents, StoredEmbedJob
-from wsi_npc.inference.embedding import absolute, described
-from wsi_npc.models.card import read_card
-from wsi_npc.models.model_files import CARD
+from wsi_npc.inference.embed_jobs import StoredEmbedJob
+from wsi_npc.inference.embedding import lacking
 from wsi_npc.progress import task
-from wsi_npc.runtimes.embedder import Embedder, EncoderRequest
 from wsi_npc.settings import (
-    PATCH_SIZE_RANGE,
     STORE,
     Compression,
     Compute,
@@ -28,19 +24,14 @@ from wsi_npc.settings import (
     Scale,
     Selection,
     StrPath,
-    require_range,
 )
 from wsi_npc.slides.discovery import as_paths
 from wsi_npc.store.contents import Contents, PixelContents
 from wsi_npc.store.features import StoredEncoder
 from wsi_npc.store.hdf5.exporting import ExportFolder
-from wsi_npc.store.schema import StoreSettings
 from wsi_npc.store.store import Store, is_store
-from wsi_npc.training.recipe import load_recipe
 
 log = logging.getLogger(__name__)
-
-_USUAL_RECIPE = "diagnoses"
 
 
 def embed(
@@ -71,26 +62,29 @@ def embed(
 ) -> BatchReport:
     """Store an encoder's features for every patch of some slides, or of a store. Finished slides are skipped.
 
-    Without `encoder` it is that of the recipe `diagnoses`. `export` also gets an HDF5 file for each slide.
-    The options from `scale` to `compression` are `tile`'s. `out` is patches.zarr by default.
+    Without `encoder` it is the store's own, or else that of the recipe `diagnoses`. `export` gets an HDF5 file for each
+    slide. The options from `scale` to `compression` are `tile`'s. `out` is patches.zarr by default.
     """
     given = as_paths(paths)
     if export is None and layout != "trident":
         raise InputError("--layout is that of the exported files. Add --export.")
+    choice = EncoderChoice(encoder, inner_stages, input_size, precision, device)
     if any(map(is_store, given)):
         cutting = (keep_pixels, slide_mpp, override_mpp, tissue, manifest, annotations, corrections, compression)
         store = _only_store(given, out, scale, any(cutting) or (selection, labelling) != (Selection(), Labelling()))
-        request = encoder_request(encoder, inner_stages, store.scale.patch_size, input_size)
-        slide_ids, contents = store.slide_ids(), _contents(request, precision, device)
+        slide_ids, contents = store.slide_ids(), choice.contents(store.scale, store)
+        if not any(slide.has_pixels or contents.is_in(slide) for slide in store.slides.values()):
+            lacking(store, list(store.slides.values()), contents.encoder.identity, contents.encoder.in_full)
         folder = _export_folder(export, layout, store, contents.encoder, slide_ids, overwrite)
         report = run_slides([StoredEmbedJob(store, name, contents, overwrite) for name in slide_ids], compute, device)
     else:
         out, rows = Path(out or STORE), optional_manifest(manifest, columns)
         sources = slide_sources(given, rows, slide_mpp, override_mpp, tissue)
-        batch, held = SlideBatch.of(sources, rows, annotations, corrections, labelling), _settings_held(out)
-        scale = scale or scale_of_model(encoder) or (held.scale if held and held.source == "slides" else Scale())
-        compression = compression or (held.compression if held else "none")
-        contents = _contents(encoder_request(encoder, inner_stages, scale.patch_size, input_size), precision, device)
+        batch = SlideBatch.of(sources, rows, annotations, corrections, labelling)
+        held = Store(out) if is_store(out) and Store(out).settings.source == "slides" else None
+        scale = scale or scale_of_model(encoder) or (held.scale if held else Scale())
+        compression = compression or (held.settings.compression if held else "none")
+        contents = choice.contents(scale, held)
         store, slide_ids = batch.store_at(out, scale, selection, compression, overwrite), list(batch.labellers)
         folder = _export_folder(export, layout, store, contents.encoder, slide_ids, overwrite)
         kept: list[Contents] = [PixelContents(compression), contents] if keep_pixels else [contents]
@@ -103,14 +97,12 @@ def embed(
     return report
 
 
-def _settings_held(out: Path) -> StoreSettings | None:
-    return Store(out).settings if is_store(out) else None
-
-
 def _only_store(paths: list[Path], out: StrPath | None, scale: Scale | None, has_cutting_options: bool) -> Store:
     if len(paths) > 1:
         raise InputError("A store is embedded by itself. Name either one store, or slides.")
     store = Store(paths[0].absolute())
+    if store.settings.source == "features":
+        raise InputError(f"{paths[0]} holds imported features, and no pixels to compute others from. Name the slides.")
     if out is not None and Path(out).resolve() != store.path.resolve():
         raise InputError(f"The features of a store are kept in that store, so leave out --out, or name {paths[0]}.")
     is_other_scale = scale is not None and scale not in (store.scale, Scale(store.scale.patch_size))
@@ -122,35 +114,13 @@ def _only_store(paths: list[Path], out: StrPath | None, scale: Scale | None, has
     return store
 
 
-def scale_of_model(encoder: StrPath | None) -> Scale | None:
-    """One of our models sees patches of the size that it was trained on."""
-    return read_card(Path(encoder)).scale if encoder and (Path(encoder) / CARD).is_file() else None
-
-
-def encoder_request(
-    encoder: StrPath | None, inner_stages: bool, patch_size: int, input_size: int | None = None
-) -> EncoderRequest:
-    require_range("--input-size", input_size, *PATCH_SIZE_RANGE)
-    if encoder is not None:
-        request = EncoderRequest.named(encoder, patch_size, inner_stages=inner_stages)
-        return absolute(replace(request, input_size=input_size))
-    recipe = load_recipe(_USUAL_RECIPE)
-    inner_stages = inner_stages or recipe.inner_stages
-    return EncoderRequest(tuple(recipe.model), patch_size, input_size or recipe.input_size, inner_stages=inner_stages)
-
-
-def _contents(request: EncoderRequest, precision: Precision, device: str) -> FeatureContents:
-    """The encoder is prepared here once, so that the slides' processes find it ready."""
-    return FeatureContents(request, described(request, Embedder(request, precision, device)), precision, device)
-
-
 def _export_folder(
     path: StrPath | None, layout: Layout, store: Store, encoder: StoredEncoder, slide_ids: list[str], overwrite: bool
 ) -> ExportFolder | None:
     if path is None:
         return None
-    folder = ExportFolder(Path(path), layout, store, encoder)
-    folder.refuse_to_mix(replaced=slide_ids if overwrite else ())
+    folder = ExportFolder(Path(path), layout, store, encoder, overwrite)
+    folder.refuse_to_mix(slide_ids)
     return folder
 
 

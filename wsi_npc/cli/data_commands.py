@@ -58,7 +58,7 @@ def embed(
     out: Annotated[Path | None, Option(help="The store to make or add to.  [default: patches.zarr]")] = None,
     encoder: Annotated[
         str | None,
-        Option(metavar="NAME|FOLDER", help="An encoder, or one of your models.  [default: the recipe diagnoses']"),
+        Option(metavar="NAME|FOLDER", help="An encoder or your model.  [default: the store's, or the usual]"),
     ] = None,
     inner_stages: Annotated[bool, Option("--inner-stages", help="Add the features of its inner stages.")] = False,
     input_size: Annotated[

@@ -17,7 +17,6 @@ from wsi_npc.inference.limits import Sample, fit_limits
 from wsi_npc.inference.slide_result import SlideResult
 from wsi_npc.inference.stored_model import StoredModel, scan_stored
 from wsi_npc.models.operating_point import Fit, Limits, OperatingPoint, Tally
-from wsi_npc.runtimes.predictor import Predictor
 from wsi_npc.schema import Stamp
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.store.slide import StoredSlide
@@ -84,7 +83,7 @@ def _tally(observations: Sequence[Observation], limits: Limits, right: Status) -
 def observe_stored(
     store: Store,
     records: Collection[SlideRecord],
-    model: StoredModel | Predictor,
+    model: StoredModel,
     point: OperatingPoint,
     diagnoses: DiagnosisMap,
 ) -> list[Observation]:
@@ -92,8 +91,6 @@ def observe_stored(
     truths = {record.slide_id: diagnoses.diseased(record.label) for record in records}
     needs_outlines = False not in truths.values()
     used = [r for r in records if truths[r.slide_id] is not None or store.slides[r.slide_id].present_classes]
-    if isinstance(model, Predictor):
-        model = StoredModel(model.folder, model.precision, model.device)
     model.prepare(PatchSet(store, {record.slide_id: None for record in used}, unlabelled=True))
     observations = []
     for record in used:

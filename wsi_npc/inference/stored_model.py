@@ -151,9 +151,10 @@ def scan_stored(slide: StoredSlide, model: StoredModel, point: OperatingPoint | 
 
 
 def _places(slide: StoredSlide) -> tuple[Integers, int]:
-    """The patches' coordinates and their step. Imported images have none, so they are laid out in a square."""
-    if slide.metadata.settings.from_slides:
-        return slide.array("coords"), slide.stride
+    """The patches' coordinates and their step. Imported patches with no real ones are laid out in a square."""
+    coords = slide.array("coords")
+    if 2 * len(np.unique(coords, axis=0)) >= len(coords) and slide.metadata.settings.from_slides:
+        return coords, slide.stride
     rows, columns = np.divmod(np.arange(len(slide)), math.isqrt(len(slide)) + 1)
     return np.column_stack([columns, rows]) * slide.metadata.extent, slide.metadata.extent
 

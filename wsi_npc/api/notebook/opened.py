@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from wsi_npc.api.embedding import encoder_request, scale_of_model
+from wsi_npc.api.encoder_choice import EncoderChoice, scale_of_model
 from wsi_npc.api.notebook.patchwise import Patches, SlideFeatures, SlidePredictions, png
 from wsi_npc.batch.slide_source import SlideSource, slide_sources
 from wsi_npc.cohort.provenance import LeakGuard, Specimen
@@ -139,7 +139,7 @@ class OpenedSlide:
     ) -> SlideFeatures:
         """What `embed` would store."""
         scale = scale or scale_of_model(encoder) or Scale()
-        embedder = Embedder(encoder_request(encoder, inner_stages, scale.patch_size), precision, device)
+        embedder = Embedder(EncoderChoice(encoder, inner_stages).request(scale), precision, device)
         stream = PatchStream(self._plan(scale, selection))
         extract = embedder.extractor(len(stream.plan.coords), stream.read)
         batches = [np.empty((0, embedder.width), np.float32), *stream.map(extract, self.slide_id, embedder.batch_size)]

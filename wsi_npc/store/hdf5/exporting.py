@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,11 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_npc.errors import InputError, SlideError
-from wsi_npc.files import digest
 from wsi_npc.settings import MPP_TIMES_OBJECTIVE, Layout
-from wsi_npc.store import arrays
 from wsi_npc.store.features import StoredEncoder, StoredFeatures
-from wsi_npc.store.hdf5.origin import ORIGIN, Origin
+from wsi_npc.store.hdf5.origin import ORIGIN, ROWS_AT_ONCE, Origin, content_digest, content_of
 from wsi_npc.store.slide import StoredSlide
 from wsi_npc.store.store import Store
 
@@ -24,7 +22,6 @@ if TYPE_CHECKING:
 
 # STAMP refuses files from a later version than its own.
 _STAMP_VERSION = "2.0.0"
-_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -35,16 +32,18 @@ class ExportFolder:
     layout: Layout
     store: Store
     encoder: StoredEncoder
+    overwrite: bool
 
     @property
     def _name(self) -> str:
         return "feats" if self.layout == "stamp" else "features"
 
-    def refuse_to_mix(self, replaced: Collection[str]) -> None:
+    def refuse_to_mix(self, slide_ids: Collection[str]) -> None:
         """Other tools read a whole folder, and could not tell two encoders or scales apart."""
         if self.path.is_file():
             raise InputError(f"{self.path} is a file. Give --export a folder.")
         self.path.mkdir(parents=True, exist_ok=True)
+        replaced = set(slide_ids if self.overwrite else ())
         ours = (self.encoder.identity, self.store.scale, self.layout == "stamp")
         for path in sorted(self.path.glob("[!.]*.h5")):
             origin = None if path.stem in replaced else _origin_of(path)
@@ -63,14 +62,16 @@ class ExportFolder:
         if slide is None or features is None:
             raise SlideError("Another run changed it before it could be exported. Run this command once more.")
         path, coords = self.path / f"{slide_id}.h5", self._coords(slide)
-        origin = self._origin(slide, features, _content(coords, self._blocks(features)))
+        origin = self._origin(slide, features)
         if os.path.lexists(path):
+            earlier = _origin_of(path)
+            if earlier and not self.overwrite and earlier.model_copy(update={"content": ""}) == origin:
+                return False
             if not _is_as_written(path):
                 raise InputError(
                     f"{path} was not written by wsi-npc, or was changed since. Move it, or choose another --export."
                 )
-            if _origin_of(path) == origin:
-                return False
+        origin = origin.model_copy(update={"content": content_digest(coords, self._blocks(features))})
         draft = path.with_name(f".{uuid.uuid4().hex[:12]}.tmp")
         try:
             with h5py.File(draft, "w") as file:
@@ -92,8 +93,8 @@ class ExportFolder:
         return slide.array("coords") * slide.metadata.source_mpp
 
     def _blocks(self, features: StoredFeatures) -> Iterator[NDArray[Any]]:
-        for start in range(0, len(features), _ROWS_AT_ONCE):
-            block = features.take(np.arange(start, min(start + _ROWS_AT_ONCE, len(features))))
+        for start in range(0, len(features), ROWS_AT_ONCE):
+            block = features.take(np.arange(start, min(start + ROWS_AT_ONCE, len(features))))
             if self.layout == "stamp" and np.abs(block).max() > np.finfo(np.float16).max:
                 raise SlideError("Its features are too large for STAMP's float16. Use --layout trident.")
             yield block.astype(np.float16) if self.layout == "stamp" else block
@@ -103,9 +104,9 @@ class ExportFolder:
         kind = np.float16 if self.layout == "stamp" else np.float32
         dataset = file.create_dataset(self._name, (len(features), self.encoder.width), kind)
         for number, block in enumerate(self._blocks(features)):
-            dataset[number * _ROWS_AT_ONCE : number * _ROWS_AT_ONCE + len(block)] = block
+            dataset[number * ROWS_AT_ONCE : number * ROWS_AT_ONCE + len(block)] = block
 
-    def _origin(self, slide: StoredSlide, features: StoredFeatures, content: str) -> Origin:
+    def _origin(self, slide: StoredSlide, features: StoredFeatures) -> Origin:
         return Origin(
             **self.store.settings.model_dump(include={"patch_size", "mpp", "objective"}),
             **slide.metadata.model_dump(include={"source_mpp", "extent", "fingerprint", "synthetic"}),
@@ -114,7 +115,8 @@ class ExportFolder:
             encoder_identity=self.encoder.identity,
             precision=features.precision,
             stride=slide.stride,
-            content=content,
+            cut=features.cut,
+            width=self.encoder.width,
         )
 
     def _describe_for_trident(self, file: "h5py.File", slide: StoredSlide) -> None:
@@ -137,16 +139,6 @@ class ExportFolder:
         file.attrs.update(tile_size_um=metadata.extent * metadata.source_mpp, tile_size_px=size)
 
 
-def _content(coords: NDArray[Any], blocks: Iterable[NDArray[Any]]) -> str:
-    return digest(coords.tobytes(), *(arrays.checksum(block.tobytes()) for block in blocks))
-
-
-def _content_of(file: "h5py.File") -> str:
-    dataset = file["feats" if "feats" in file else "features"]
-    blocks = (dataset[start : start + _ROWS_AT_ONCE] for start in range(0, len(dataset), _ROWS_AT_ONCE))
-    return _content(file["coords"][:], blocks)
-
-
 def _origin_of(path: Path) -> Origin | None:
     import h5py
 
@@ -163,6 +155,6 @@ def _is_as_written(path: Path) -> bool:
     try:
         with h5py.File(path, "r", locking=False) as file:
             origin = Origin.of(file)
-            return origin is not None and len(file) == 2 and origin.content == _content_of(file)
+            return origin is not None and len(file) == 2 and origin.content == content_of(file)
     except (OSError, KeyError):
         return False

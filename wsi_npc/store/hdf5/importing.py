@@ -1,5 +1,6 @@
 """Writing one feature file into a store."""
 
+import logging
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +15,13 @@ from wsi_npc.geometry import Integers
 from wsi_npc.schema import Stamp
 from wsi_npc.slides.naming import naming_problem
 from wsi_npc.store import arrays
-from wsi_npc.store.features import FEATURES, FeatureAttributes, StoredEncoder, write_features
+from wsi_npc.store.features import FEATURES, FeatureAttributes, StoredEncoder, StoredFeatures, write_features
 from wsi_npc.store.hdf5.reading import FeatureFile, grid_step, open_feature_file
 from wsi_npc.store.schema import SlideMetadata
 from wsi_npc.store.slide import StoredSlide, write_new_slide
 from wsi_npc.store.store import Store
+
+log = logging.getLogger(__name__)
 
 _MOST_CELLS = 50_000_000
 
@@ -83,12 +86,9 @@ class ImportJob:
         fix = "Choose another --out, or pass --overwrite to replace the slide."
         if not same_patches:
             raise file.error(f"has coordinates that do not match those of {self.slide_id} in {self.store.path}", fix)
-        earlier, start = held.features(self.encoder.identity), 0
-        for batch in file.batches() if earlier is not None else ():
-            assert earlier is not None
-            if not np.array_equal(batch, earlier.take(np.arange(start, start + len(batch)))):
-                raise InputError(f"{self.store.path} holds other features as {self.slide_id} than {self.path}. {fix}")
-            start += len(batch)
+        earlier = held.features(self.encoder.identity)
+        if earlier is not None and not _are_equal(file, earlier):
+            raise InputError(f"{self.store.path} holds other features as {self.slide_id} than {self.path}. {fix}")
         return True
 
     def _write(self, file: FeatureFile, folder: Path, metadata: SlideMetadata, stamp: str) -> None:
@@ -114,6 +114,9 @@ class ImportJob:
         if scale.mpp and not source_mpp:
             source_mpp = scale.mpp * scale.patch_size / extent
         checksums = (arrays.checksum(batch.tobytes()) for batch in file.batches())
+        fingerprint = digest(coords.tobytes(), *checksums)
+        if origin and not file.is_as_exported():
+            log.warning("%s was changed after its export, so its features may not be %s's.", self.path, origin.encoder)
         metadata = SlideMetadata(
             settings=self.store.settings,
             slide_id=self.slide_id,
@@ -121,7 +124,7 @@ class ImportJob:
             bytes=0,
             has_pixels=False,
             stamp=stamp,
-            fingerprint=origin.fingerprint if origin else digest(coords.tobytes(), *checksums),
+            fingerprint=origin.fingerprint if origin else fingerprint,
             mpp=scale.mpp or (source_mpp and source_mpp * extent / scale.patch_size),
             source_mpp=source_mpp,
             extent=extent,
@@ -130,3 +133,12 @@ class ImportJob:
             made=Stamp.today(),
         )
         return metadata, coords
+
+
+def _are_equal(file: FeatureFile, stored: StoredFeatures) -> bool:
+    start = 0
+    for batch in file.batches():
+        if not np.array_equal(batch, stored.take(np.arange(start, start + len(batch)))):
+            return False
+        start += len(batch)
+    return True

@@ -14,7 +14,7 @@ from wsi_npc.files import digest
 from wsi_npc.geometry import Floats, Integers
 from wsi_npc.settings import Scale
 from wsi_npc.store.features import StoredEncoder
-from wsi_npc.store.hdf5.origin import Origin
+from wsi_npc.store.hdf5.origin import Origin, content_of
 
 if TYPE_CHECKING:
     import h5py
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 UNNAMED = "unnamed"
 MOST_PATCHES, MOST_FEATURES, _FARTHEST = 5_000_000, 65_536, 10**8
 _VALUES_AT_ONCE = 1 << 20
+_LEAST_SHARE_ON_GRID = 0.25
 _REMAKE = "Copy it again, or extract that slide's features again."
 
 
@@ -89,14 +90,14 @@ class FeatureFile:
         origin, um = Origin.of(self._file), None
         if "feats" in self._file or _text(root.get("unit", "")) == "um":
             um = self._number(root, "tile_size_um") or self._number(root, "tile_size")
-        if origin:
-            return Header(origin.encoder, width, origin.scale, origin.extent, um, origin)
         name = _text(self._features.attrs.get("encoder", root.get("extractor", ""))).strip()[:100] or None
         size = self._number(root, "tile_size_px") if um else self._number(placing, "patch_size")
         objective, extent = self._number(placing, "target_magnification"), self._number(placing, "patch_size_level0")
         if size and objective and not extent and (level0 := self._number(placing, "level0_magnification")):
             extent = size * level0 / objective
         try:
+            if origin and origin.width == width:
+                return Header(origin.encoder, width, origin.scale, origin.extent, um, origin)
             scale = None
             if um:
                 scale = Scale(round(size or Scale.patch_size), round(um / (size or Scale.patch_size), 4))
@@ -120,6 +121,9 @@ class FeatureFile:
         if not (np.abs(coords) < _FARTHEST).all():
             raise self.error("has coordinates that are NaN, or beyond any slide")
         return np.asarray(np.rint(coords / mpp if self.header.um and mpp else coords), np.int64)
+
+    def is_as_exported(self) -> bool:
+        return self.header.origin is not None and self.header.origin.content == content_of(self._file)
 
     def batches(self) -> Iterator[Floats]:
         rows = max(1, _VALUES_AT_ONCE // self.header.width)
@@ -158,4 +162,5 @@ def grid_step(coords: Integers) -> int | None:
         differences = np.diff(ordered, axis=0)
         steps.append(differences[(differences[:, across] == 0) & (differences[:, along] > 0), along])
     values, counts = np.unique(np.concatenate(steps), return_counts=True)
-    return int(values[counts.argmax()]) if len(values) else None
+    is_grid = len(values) and counts.max() >= _LEAST_SHARE_ON_GRID * len(coords)
+    return int(values[counts.argmax()]) if is_grid else None
