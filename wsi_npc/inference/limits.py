@@ -37,14 +37,17 @@ def _chances(tissue_mm2: float) -> float:
 
 
 def fit_limits(diseased: Sequence[Sample], healthy: Sequence[Sample], sensitivity: float, specificity: float) -> Limits:
-    """Conformal limits: a new slide is as likely as any of these to be the most extreme.
+    """Conformal limits: a new patient is as likely as any of these to be the most extreme.
 
-    Where there are too few slides for the most extreme one to promise the rate, the limit moves further out.
+    Mistakes cluster in patients, so each counts once, by their worst slide. Where there are too few for the most
+    extreme one to promise the rate, the limit moves further out.
     """
-    rank, allowance = _conformal_rank(len(diseased), 1 - sensitivity)
-    lower = sorted(sample.weight for sample in diseased)[rank] * allowance
+    lightest: dict[str, float] = {}
+    for sample in diseased:
+        lightest[sample.patient] = min(lightest.get(sample.patient, math.inf), sample.weight)
+    rank, allowance = _conformal_rank(len(lightest), 1 - sensitivity)
+    lower = sorted(lightest.values())[rank] * allowance
 
-    # Mistakes cluster in patients, so each counts once.
     heaviest: dict[str, float] = {}
     for sample in healthy:
         heaviest[sample.patient] = max(heaviest.get(sample.patient, 0), sample.weight / _chances(sample.tissue_mm2))
