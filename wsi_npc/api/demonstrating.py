@@ -21,6 +21,10 @@ _STEPS = {
     "train --epochs 6": "Train DSR-VGG.",
     "evaluate": "Test it on the held-out patients.",
     "classify unseen --manifest cohort.csv": "Turn two new slides into heatmaps and calls.",
+    "train --recipe diagnoses-offline --epochs 2 --out from-diagnoses": "Train again, as if there were no outlines.",
+    "classify unseen --manifest cohort.csv --model from-diagnoses --out results-from-diagnoses": (
+        "That model finds the carcinoma too."
+    ),
 }
 
 

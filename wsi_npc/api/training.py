@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from wsi_npc.cohort.diagnoses import Diagnoses
 from wsi_npc.cohort.names import listing
 from wsi_npc.errors import InputError
+from wsi_npc.evaluation.limit_fitting import Observation
 from wsi_npc.files import csv_text, write_json
 from wsi_npc.inference.stored_model import StoredModel
 from wsi_npc.machine import resolve_device
@@ -67,6 +68,8 @@ def train(
     )
     task = TrainingTask(chosen, cohort, plan, out, stored, Path(start) if start else None)
     point = task.unfitted_point()
+    if point is None and plan.labels != "outlines" and plan.learner != "patches":
+        log.warning("No diagnosis is plainly the disease, so slides will get no call. Name it with --positive.")
     folder, device = ModelFolder(task.out), resolve_device(device)
     with folder.lock():
         if (task.out / CARD).exists() and not overwrite:
@@ -106,7 +109,7 @@ def _new_model(
     fold = next(iter(chosen.split.folds), None)
     data = TrainingData(chosen.store.scale, fold, task.provenance(), task.synthetic, parent)
     with folder.draft() as draft:
-        card, observations = save_model(trained, data, run, draft), []
+        card, observations = save_model(trained, data, run, draft), list[Observation]()
         model = StoredModel(draft, "auto", device)
         if point:
             card, observations = with_limits(model, point, chosen, chosen.specimens("val"), task.out)

@@ -24,7 +24,7 @@ def train(
         str | None,
         Option(
             metavar="NAME|FILE",
-            help="Such as diagnoses, attention, dsr-vgg-paper or frozen.  [default: default, or diagnoses if no outlines]",
+            help="Such as diagnoses, attention, dsr-vgg-paper or frozen.  [default: by the labels that there are]",
         ),
     ] = None,
     start: Annotated[

@@ -16,6 +16,7 @@ from wsi_npc.evaluation.limit_fitting import outlined
 from wsi_npc.evaluation.scored import ScoredPatches, refuse_repeats
 from wsi_npc.geometry import Floats
 from wsi_npc.inference.call import Call
+from wsi_npc.inference.positive import classes_of_outlines
 from wsi_npc.inference.stored_model import StoredModel, scan_stored
 from wsi_npc.models.card import ModelCard
 from wsi_npc.models.decision import labels_of
@@ -137,9 +138,7 @@ def diagnosis_map(
 
 def run_test(model: StoredModel, test: TestSet, point: OperatingPoint | None, mapping: DiagnosisMap | None) -> Tested:
     card, store = model.card, test.store
-    unknown = [name for name in store.classes if id_key(name) not in map(id_key, card.classes)]
-    labelled = PatchSet(store, test.members, card.classes + unknown)
-    _check_classes(labelled, card, unknown)
+    labelled = _labelled_patches(test, card, point)
     called = test.records if point and mapping and test.has_whole_slides(card) else []
     if not len(labelled) and not any(record.label for record in called):
         raise InputError("That subset has no labelled patches. Choose another --subset, or make another split.")
@@ -150,15 +149,29 @@ def run_test(model: StoredModel, test: TestSet, point: OperatingPoint | None, ma
         return Tested(_scored(labelled, probabilities, test, card), [])
     assert point is not None and mapping is not None
     cases, parts = [], [np.empty((0, len(card.classes)), np.float32)]
+    numbers = {slide.folder.name: own for slide, _, own in labelled.by_slide(np.arange(len(labelled)))}
     for record in sorted(called, key=lambda record: record.slide_id):
         slide = store.slides[record.slide_id]
         result = scan_stored(slide, model, point)
-        parts.append(result.probabilities[slide.labels >= 0])
-        diseased = (
-            mapping.diseased(record.label) if record.label else _truth_from_outlines(store, slide, point.positive)
-        )
+        parts.append(result.probabilities[numbers.get(record.slide_id, [])])
+        diseased = mapping.diseased(record.label)
+        if not record.label and card.scores == "patches":
+            diseased = _truth_from_outlines(store, slide, point.positive)
         cases.append(_case(record, Call(result, point), diseased, card.fold))
     return Tested(_scored(labelled, np.concatenate(parts), test, card) if len(labelled) else None, cases)
+
+
+def _labelled_patches(test: TestSet, card: ModelCard, point: OperatingPoint | None) -> PatchSet:
+    store = test.store
+    if card.scores == "slides":
+        as_classes = np.array(classes_of_outlines(store.classes, card.classes, point.positive if point else None), int)
+        labelled = PatchSet(store, test.members, [store.classes[label] for label in np.flatnonzero(as_classes >= 0)])
+        labelled.classes, labelled.labels = card.classes, as_classes[as_classes >= 0][labelled.labels]
+        return labelled
+    unknown = [name for name in store.classes if id_key(name) not in map(id_key, card.classes)]
+    labelled = PatchSet(store, test.members, card.classes + unknown)
+    _check_classes(labelled, card, unknown)
+    return labelled
 
 
 def _check_classes(labelled: PatchSet, card: ModelCard, unknown: list[str]) -> None:

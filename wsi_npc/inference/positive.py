@@ -46,8 +46,18 @@ def likely_positive(classes: Sequence[str], diagnoses: Iterable[str | None]) -> 
     return None
 
 
-def class_of_outline(name: str, diagnoses: Sequence[str], positive: str | None) -> int:
-    """Which class of a model that learnt from diagnoses an outlined class belongs to, or −1 where that is unclear."""
+def classes_of_outlines(names: Sequence[str], diagnoses: Sequence[str], positive: str | None) -> list[int]:
+    """The class, in a model that learnt from diagnoses, of each class that is outlined; −1 where that is unclear.
+
+    Unless the disease is among the names, the others cannot be taken for healthy.
+    """
+    found = [_class_of_outline(name, diagnoses, positive) for name in names]
+    if positive and diagnoses.index(positive) in found:
+        return found
+    return [label if id_key(name) in map(id_key, diagnoses) else -1 for name, label in zip(names, found, strict=True)]
+
+
+def _class_of_outline(name: str, diagnoses: Sequence[str], positive: str | None) -> int:
     keys = list(map(id_key, diagnoses))
     if id_key(name) in keys:
         return keys.index(id_key(name))

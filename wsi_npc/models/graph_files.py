@@ -32,7 +32,7 @@ def replace_last_layer(source: Path, target: Path, weight: Floats, bias: Floats)
     last.resize_inputs(3)
     for place, (name, values) in enumerate({"head.last.weight": weight, "head.last.bias": bias}.items(), 1):
         tensor = onnx_ir.tensor(values, name=name)
-        value = onnx_ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
+        value = onnx_ir.val(name, tensor.dtype, values.shape, const_value=tensor)
         model.graph.register_initializer(value)
         last.replace_input_with(place, value)
     last.attributes["transB"] = onnx_ir.AttrInt64("transB", 1)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
+from wsi_npc.errors import InputError
 from wsi_npc.geometry import Pixels
 from wsi_npc.machine import resolve_device
 from wsi_npc.models.card import read_card
@@ -26,6 +27,11 @@ class Predictor:
     def __init__(self, model: StrPath, precision: Precision = "auto", device: str = "auto") -> None:
         self.folder, self.precision = Path(model), precision
         self.card = read_card(self.folder)
+        if ONNX not in self.card.file_digests:
+            raise InputError(
+                f"{model} learnt from imported features, so it has no network for pixels. Import the slides' features "
+                "and use `wsi-npc evaluate`, or train on features that `wsi-npc embed` made."
+            )
         self.card.check_files(self.folder)
         self.device = self._chosen(device)
         self.familiarity: Familiarity | None = None

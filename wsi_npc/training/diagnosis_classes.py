@@ -67,12 +67,15 @@ class DiagnosisClasses:
 
 def _positive(diagnoses: list[str], named: str | None, said: SaidOf) -> str | None:
     """As the manifest spells it, where it does."""
-    usual = said(DEFAULT_POSITIVE).mapping(diagnoses, DEFAULT_POSITIVE, ()).rows.values()
-    if named is None and any(row.meaning == "positive" for row in usual):
+    plain = Diagnoses().mapping(diagnoses, DEFAULT_POSITIVE, ()).rows.values()
+    told = said(DEFAULT_POSITIVE).mapping(diagnoses, DEFAULT_POSITIVE, ()).rows.values()
+    if named is None and all(row.meaning != "positive" for row in plain):
+        named = likely_positive([row.diagnosis for row in told if row.meaning is None], ())
+    if named is None and any(row.meaning == "positive" for row in told):
         named = DEFAULT_POSITIVE
     if named is None:
-        return likely_positive([row.diagnosis for row in usual if row.meaning is None], diagnoses)
-    return next((row.diagnosis for row in usual if id_key(row.diagnosis) == id_key(named)), named)
+        return likely_positive([row.diagnosis for row in told if row.meaning is None], diagnoses)
+    return next((row.diagnosis for row in plain if id_key(row.diagnosis) == id_key(named)), named)
 
 
 def _refuse_variants(mapping: DiagnosisMap) -> None:

@@ -36,7 +36,7 @@ def diseased_labels(
 
 @dataclass(frozen=True)
 class DiagnosedPatches:
-    """Unlabelled patches. Their `labels` are the `positive` class where the slide has it somewhere, and otherwise −1."""
+    """Unlabelled patches. Their `labels` are `positive` where the slide has that class somewhere, and otherwise −1."""
 
     patches: PatchSet
     positive: int

@@ -13,7 +13,14 @@ from wsi_npc.settings import StrPath
 
 TUNED_FOR_MUON = ("learning_rate", "weight_decay")
 
-Names = Annotated[list[str], BeforeValidator(lambda value: value.split("+") if isinstance(value, str) else value)]
+
+def _as_names(value: object) -> object:
+    if isinstance(value, Path):
+        return [str(value)]
+    return value.split("+") if isinstance(value, str) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_as_names)]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Share = Annotated[float, Field(ge=0, le=1)]
 Strength = Annotated[float, Field(ge=0, le=2)]

@@ -91,8 +91,9 @@ def train_model(
         mined = diagnosed.mine(lambda rows: trainer.outputs(diagnosed.patches, rows)[0])
     if mined:
         rows = capped_sample(mined.labels, _MINED_PATCHES)
-        more = trainer.outputs(mined, rows, keep_features=True)[1], mined.labels[rows], *looks_of(mined, rows)
-        features, labels, hues, blur = map(np.concatenate, zip((features, labels, hues, blur), more, strict=True))
+        features = np.concatenate([features, trainer.outputs(mined, rows, keep_features=True)[1]])
+        labels = np.concatenate([labels, mined.labels[rows]])
+        hues, blur = map(np.concatenate, zip((hues, blur), looks_of(mined, rows), strict=True))
         refit_head(model.head, features, labels)
     familiarity, calibration = Familiarity.fit(features, labels, hues, blur), _calibrate(trainer)
     sample = int8_sample(encoder, train)

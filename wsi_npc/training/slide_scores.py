@@ -33,10 +33,9 @@ def fit_pooling(fitted: FittedHead, supervision: Supervision) -> Pooling:
     scores = np.concatenate([scores for scores, _ in scored.values()])
     truth = np.concatenate([diagnoses == label for label, (_, diagnoses) in scored.items()]).astype(np.int64)
     mean, spread = float(scores.mean()), float(scores.std()) + 1e-3
+    inputs = ((scores[:, None] - mean) / spread).astype(np.float32)
     weights = (len(truth) / 2 / np.bincount(truth)[truth]).astype(np.float32)
-    line = fit_logistic(
-        (scores[:, None] - mean) / spread, truth, weights, np.zeros((len(truth), 2), np.float32), _VARIANCE
-    )
+    line = fit_logistic(inputs, truth, weights, np.zeros((len(truth), 2), np.float32), _VARIANCE)
     slope = max(float(np.diff(line.weight[:, 0])[0]), _LEAST_SLOPE) / spread
     return Pooling(slope=round(slope, 6), centre=round(mean - float(np.diff(line.bias)[0]) / slope, 6))
 

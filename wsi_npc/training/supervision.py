@@ -11,7 +11,7 @@ from wsi_npc.cohort.names import id_key
 from wsi_npc.cohort.provenance import Specimen
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Integers
-from wsi_npc.inference.positive import class_of_outline, likely_positive, named_class
+from wsi_npc.inference.positive import classes_of_outlines, likely_positive, named_class
 from wsi_npc.store.checked_split import CheckedSplit
 from wsi_npc.store.slide import StoredSlide
 from wsi_npc.training.diagnosis_classes import DiagnosisClasses, SaidOf, healthy_name
@@ -144,7 +144,7 @@ class Cohort:
         """The classes are the diagnoses."""
         found = DiagnosisClasses.of(self._diagnoses, self._specimens, self._positive, self.said)
         outlines = self._store.classes if with_outlines else []
-        as_classes = np.array([*(class_of_outline(name, found.classes, found.positive) for name in outlines), -1])
+        as_classes = np.array([*classes_of_outlines(outlines, found.classes, found.positive), -1])
         slides = []
         for specimen in self._specimens:
             name = specimen.record.slide_id

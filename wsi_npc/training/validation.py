@@ -26,6 +26,8 @@ def with_limits(
     card, settings = model.card, chosen.store.settings
     can_be_called = settings.from_slides or (settings.slides_known and card.scores == "slides")
     specimens = specimens if can_be_called and not chosen.split.by_patch else []
+    if card.scores == "slides":  # Its classes are not those of any outlines.
+        specimens = [specimen for specimen in specimens if specimen.record.label]
     records = [specimen.record for specimen in specimens]
     mapping = point.diagnoses.mapping((record.label for record in records), point.positive, card.classes)
     if mapping.rows:

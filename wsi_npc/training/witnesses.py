@@ -12,7 +12,7 @@ from wsi_npc.training.bags import FOLDS, Bags
 from wsi_npc.training.whitening import Whitening
 
 # The first rounds have little to go on, so they keep to the directions in which tissue varies most.
-_PENALTIES = (100, 100, 30, 30, 10, 10, 3, 3)
+_PENALTIES = [100, 100, 30, 30, 10, 10, 3, 3]
 _FALSE_RATES = np.geomspace(0.1, 0.005, 12)
 _ENRICHMENT = 2.5
 _MOST_CANCELLED = 0.8
@@ -35,7 +35,7 @@ class WitnessSearch:
     def run(self, start: Floats | None = None) -> Floats:
         """How far each row is trusted to show the class, from 0 to 1. `start` has an earlier head's scores."""
         if not self._open.any():
-            return self._sure.astype(np.float32)
+            return np.asarray(self._sure, np.float32)
         over = np.zeros_like(self._open) if self._sure.any() else self._open
         trust, penalties = np.ones(len(over), np.float32), _PENALTIES
         if start is not None:
