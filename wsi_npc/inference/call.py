@@ -9,7 +9,8 @@ import numpy as np
 from wsi_npc.geometry import Floats
 from wsi_npc.inference.assessment import REASONS, unassessed_mm2, what_hides_a_focus
 from wsi_npc.inference.foci import Focus, Regions
-from wsi_npc.inference.limits import LEAST_TISSUE_MM2, UNFITTED, score_of, upper_weight
+from wsi_npc.inference.limits import LEAST_TISSUE_MM2, UNFITTED, score_of, upper_weight, weight_of
+from wsi_npc.inference.pooling import slide_odds
 from wsi_npc.inference.slide_result import SlideResult
 from wsi_npc.models.decision import evidence_for
 from wsi_npc.models.operating_point import Limits, OperatingPoint
@@ -19,6 +20,7 @@ Status = Literal["positive", "benign", "inconclusive"]
 SMALLEST_FOCUS_MM2 = 0.045
 FEWEST_FOCUS_PATCHES = 2.5
 MOST_UNTRUSTED = 0.5
+_SURE_WITHOUT_LIMITS = weight_of(odds=4)
 
 
 def log_odds(evidence: Floats | float) -> Floats:
@@ -28,19 +30,24 @@ def log_odds(evidence: Floats | float) -> Floats:
 
 @dataclass(frozen=True)
 class Findings:
-    """All that limits are applied to. `usable` rules out any call if false, and `assessed` rules out benign."""
+    """All that limits are applied to. `usable` rules out any call if false, and `assessed` rules out benign.
+
+    A `pooled` weight is that of the slide's surest patches, which need not form a focus.
+    """
 
     weight: float
     tissue_mm2: float
     has_focus: bool
     usable: bool
     assessed: bool
+    pooled: bool = False
 
     def status(self, fitted: Limits | None) -> Status:
         limits = fitted or UNFITTED
-        if self.usable and self.has_focus and self.weight > upper_weight(limits, self.tissue_mm2):
+        is_found = (fitted is not None or self.weight > _SURE_WITHOUT_LIMITS) if self.pooled else self.has_focus
+        if self.usable and is_found and self.weight > upper_weight(limits, self.tissue_mm2):
             return "positive"
-        is_clear = self.weight < limits.lower and (fitted is not None or not self.has_focus)
+        is_clear = self.weight < limits.lower and (fitted is not None or not is_found)
         return "benign" if self.assessed and is_clear else "inconclusive"
 
 
@@ -50,13 +57,19 @@ class Call:
     def __init__(self, result: SlideResult, point: OperatingPoint, shift: float = 0) -> None:
         self.result, self.point, self.limits = result, point, point.limits or UNFITTED
         facts, heatmap = result.facts, result.heatmap
-        self.evidence = evidence_for(facts.classes.index(point.positive), heatmap.probabilities, facts.calibration)
+        positive = facts.classes.index(point.positive)
+        self.evidence = evidence_for(positive, heatmap.probabilities, facts.calibration)
         self.margin = log_odds(self.evidence) - log_odds(point.threshold) + shift
         self._regions = Regions(heatmap, self.margin, result.cell_mm2)
         patch_mm2 = (facts.grid.extent * facts.mpp / 1000) ** 2
         self.smallest_focus_mm2 = max(SMALLEST_FOCUS_MM2, FEWEST_FOCUS_PATCHES * patch_mm2)
         self.tissue_mm2 = float(heatmap.tissue.sum()) * result.cell_mm2
+        self._pooling = facts.calibration.pooling
         self.weight = self._regions.heaviest
+        if self._pooling:
+            sound = (result.strangeness <= 1) & (result.blur <= facts.blur_limit)
+            evidence = evidence_for(positive, result.probabilities[sound], facts.calibration)
+            self.weight = weight_of(slide_odds(log_odds(evidence) + shift, self._pooling))
         self.score = score_of(self.weight)
         self.lower = score_of(self.limits.lower)
         self.upper = score_of(upper_weight(self.limits, self.tissue_mm2))
@@ -69,7 +82,7 @@ class Call:
     def findings(self) -> Findings:
         sound_foci, _ = self._regions.count_foci(self.smallest_focus_mm2)
         usable, assessed = self._why_no_call() is None, self.why_not_benign is None
-        return Findings(self.weight, self.tissue_mm2, sound_foci > 0, usable, assessed)
+        return Findings(self.weight, self.tissue_mm2, sound_foci > 0, usable, assessed, self._pooling is not None)
 
     @property
     def status(self) -> Status:
@@ -87,7 +100,7 @@ class Call:
         else:
             found = f"One focus of {sound[0].area_mm2:.2f} mm²" if sound else "No focus"
         if self.status == "positive":
-            return f"{found}."
+            return f"{found}." if sound else f"Scattered patches look like {self.point.positive}, but form no focus."
         if self.status == "benign":
             found = (
                 f"{found}, too faint to count," if sound else f"No focus of {self.smallest_focus_mm2:.3f} mm² or more"

@@ -27,6 +27,11 @@ def score_of(weight: float) -> float:
     return weight / (weight + _LEAST_POSITIVE_WEIGHT)
 
 
+def weight_of(odds: float) -> float:
+    """The weight whose score is the probability that has these odds."""
+    return odds * _LEAST_POSITIVE_WEIGHT
+
+
 def upper_weight(limits: Limits, tissue_mm2: float) -> float:
     return max(_LEAST_POSITIVE_WEIGHT, limits.false_weight * _chances(tissue_mm2))
 
