@@ -10,7 +10,7 @@ from wsi_npc.schema import Strict
 from wsi_npc.tiling.resize import resize_patches
 
 _LEAST_COSINE_ON_SAMPLE = 0.992  # leaves room for the other patches to stay above 0.99
-_FLAT = 2.5  # the mean step in grey levels from one row of pixels to the next
+_FLAT = 3.0  # the mean step in grey levels from one row of pixels to the next
 
 
 class EncoderFacts(Strict):
