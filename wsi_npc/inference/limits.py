@@ -37,14 +37,17 @@ def _chances(tissue_mm2: float) -> float:
 
 
 def fit_limits(diseased: Sequence[Sample], healthy: Sequence[Sample], sensitivity: float, specificity: float) -> Limits:
-    """Conformal limits: a new slide is as likely as any of these to be the most extreme.
+    """Conformal limits: a new patient is as likely as any of these to be the most extreme.
 
-    Where there are too few slides for the most extreme one to promise the rate, the limit moves further out.
+    Mistakes cluster in patients, so each counts once, by their worst slide. Where there are too few for the most
+    extreme one to promise the rate, the limit moves further out.
     """
-    rank, allowance = _conformal_rank(len(diseased), 1 - sensitivity)
-    lower = sorted(sample.weight for sample in diseased)[rank] * allowance
+    lightest: dict[str, float] = {}
+    for sample in diseased:
+        lightest[sample.patient] = min(lightest.get(sample.patient, math.inf), sample.weight)
+    rank, allowance = _conformal_rank(len(lightest), 1 - sensitivity)
+    lower = sorted(lightest.values())[rank] * allowance
 
-    # Mistakes cluster in patients, so each counts once.
     heaviest: dict[str, float] = {}
     for sample in healthy:
         heaviest[sample.patient] = max(heaviest.get(sample.patient, 0), sample.weight / _chances(sample.tissue_mm2))
@@ -55,5 +58,6 @@ def fit_limits(diseased: Sequence[Sample], healthy: Sequence[Sample], sensitivit
 
 def _conformal_rank(count: int, error_rate: float) -> tuple[int, float]:
     """Which of `count` values, from the most extreme, bounds the rate; and a factor that is 1 where one does."""
-    allowed = error_rate * (count + 1) + 1e-9
-    return min(max(math.floor(allowed) - 1, 0), count - 1), min(max(allowed, _WIDEST_ALLOWANCE), 1)
+    rank = math.floor(error_rate * (count + 1) + 1e-9) - 1
+    allowance = count * error_rate / (1 - error_rate)  # exact where small weights are evenly spread
+    return min(max(rank, 0), count - 1), min(max(allowance, _WIDEST_ALLOWANCE), 1)
