@@ -21,8 +21,15 @@ def train(
     splits: Annotated[Path, Option(help="The split.")] = SPLITS,
     fold: o.Fold = None,
     recipe: Annotated[
-        str, Option(metavar="NAME|FILE", help="Such as dsr-vgg-paper, fine-tuned, frozen or fusion.")
-    ] = "default",
+        str | None,
+        Option(
+            metavar="NAME|FILE",
+            help="Such as diagnoses, attention, dsr-vgg-paper or frozen.  [default: by the labels that there are]",
+        ),
+    ] = None,
+    start: Annotated[
+        Path | None, Option("--from", metavar="MODEL", help="Fine-tune this model's whole network.")
+    ] = None,
     epochs: o.Epochs = None,
     seed: Annotated[int, Option(help="The same seed gives the same model.")] = 42,
     changes: o.Changes = None,
@@ -40,12 +47,50 @@ def train(
         splits=splits,
         fold=fold,
         recipe=recipe,
+        start=start,
         changes=o.recipe_changes(changes),
         epochs=epochs,
         seed=seed,
         positive=positive,
         positive_diagnoses=positive_diagnosis or (),
         scoring=o.scoring(negative_diagnosis, ignore_diagnosis),
+        device=device,
+        overwrite=overwrite,
+    )
+
+
+def adapt(
+    store: Annotated[
+        Path | None, Argument(help="A store with outlines or diagnoses.  [default: patches.zarr, unless --results]")
+    ] = None,
+    out: Annotated[Path | None, Option(help="The model folder to write.  [default: MODEL-adapted]")] = None,
+    model: o.Model = MODEL,
+    results: Annotated[Path | None, Option(help="Learn from the corrections in this results folder.")] = None,
+    splits: Annotated[
+        Path | None, Option(help="The store's split.  [default: splits.csv if it is one, or else every slide teaches]")
+    ] = None,
+    fold: o.Fold = None,
+    positive: o.Positive = None,
+    positive_diagnosis: o.PositiveDiagnosis = None,
+    negative_diagnosis: o.NegativeDiagnosis = None,
+    ignore_diagnosis: o.IgnoreDiagnosis = None,
+    other_hospital: o.OtherHospital = False,
+    device: o.Device = "auto",
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Make a new model in seconds, by refitting a model's head to new labels."""
+    from wsi_npc.api import adapting
+
+    adapting.adapt(
+        store,
+        out,
+        model=model,
+        results=results,
+        splits=splits,
+        fold=fold,
+        positive=positive,
+        positive_diagnoses=positive_diagnosis or (),
+        scoring=o.scoring(negative_diagnosis, ignore_diagnosis, other_hospital),
         device=device,
         overwrite=overwrite,
     )
@@ -137,7 +182,9 @@ def profile(
 
 
 def run(
-    study: Annotated[str, Argument(help="A YAML file, or cohort, leakage, dsr-vgg-paper or cnn-comparison.")],
+    study: Annotated[
+        str, Argument(help="A YAML file, or cohort, leakage, supervision, dsr-vgg-paper or cnn-comparison.")
+    ],
     out: Annotated[Path | None, Option(help="The folder to write.  [default: studies/STUDY]")] = None,
     store: Annotated[Path | None, Option(help="In place of the study's store.")] = None,
     slides: Annotated[Path | None, Option(help="In place of the study's folder of slides.")] = None,
@@ -193,6 +240,7 @@ def run(
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "train": train,
+    "adapt": adapt,
     "evaluate": evaluate,
     "explain": explain,
     "profile": profile,

@@ -10,6 +10,7 @@ from pydantic import Field, JsonValue, ValidationError
 from wsi_npc.cohort.provenance import Provenance
 from wsi_npc.errors import InputError
 from wsi_npc.files import content_digest, file_digest, write_json
+from wsi_npc.models.adaptation import Adaptation
 from wsi_npc.models.architecture import Architecture, Normalisation
 from wsi_npc.models.card_migrations import FORMAT_VERSION, migrated, version_1_identity
 from wsi_npc.models.model_files import CARD, WEIGHTS
@@ -19,7 +20,7 @@ from wsi_npc.schema import Strict, explain_invalid
 from wsi_npc.settings import Scale
 from wsi_npc.version import __version__
 
-__all__ = ["CARD", "IMPORTED_NOTICE", "SYNTHETIC_NOTICE", "Calibration", "ModelCard", "read_card"]
+__all__ = ["CARD", "IMPORTED_NOTICE", "SYNTHETIC_NOTICE", "Calibration", "ModelCard", "Pooling", "read_card"]
 
 SYNTHETIC_NOTICE = "The model was trained on synthetic slides. Its results say nothing about real tissue."
 IMPORTED_NOTICE = (
@@ -28,11 +29,19 @@ IMPORTED_NOTICE = (
 )
 
 
+class Pooling(Strict):
+    """A slide's log-odds are slope × (the mean log-odds of its few surest patches − centre)."""
+
+    slope: float = Field(gt=0)
+    centre: float
+
+
 class Calibration(Strict):
     """Probabilities are softmax(logits / temperature); the label is the largest probability / threshold."""
 
     temperature: float = Field(default=1.0, gt=0)
     thresholds: list[float] | None = None
+    pooling: Pooling | None = None  # only for a model that learnt from diagnoses
 
 
 class ModelCard(Strict):
@@ -67,6 +76,8 @@ class ModelCard(Strict):
     trained_on: Provenance
     synthetic: bool = False
     training_seconds: float = 0.0
+    parent: str | None = None  # the identity of the model that this one was adapted or fine-tuned from
+    adaptation: Adaptation | None = None
 
     run_digest: str
     file_digests: dict[str, str]
