@@ -1,4 +1,4 @@
-"""Reading weights from a file, so that a network gets all of its own or none."""
+"""Weights files. A network gets all of its weights from one, or none."""
 
 import re
 from collections.abc import Iterable
@@ -16,8 +16,15 @@ _OUR_KEY = re.compile(r"backbones\.(\d+)\.(.+)")
 _WRAPPERS = ("state_dict_ema", "model_ema", "state_dict", "model")
 
 
+def export_weights(model: nn.Module, path: Path) -> None:
+    tensors = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
+    path.write_bytes(safetensors.torch.save(tensors))
+
+
 def read_state(path: Path) -> State:
     """A safetensors file or a PyTorch checkpoint. No code in it is run."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and `weights` takes a file. Name a folder with --set model={path}.")
     if not path.is_file():
         raise InputError(f"The weights file {path} does not exist. Correct `weights` in the recipe.")
     try:
