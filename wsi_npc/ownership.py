@@ -7,6 +7,7 @@ import itertools
 import json
 import logging
 import os
+import shutil
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,17 +65,29 @@ def _is_as_written(path: Path, digests: list[str]) -> bool:
     return not path.stat().st_size or file_digest(path) in digests  # an emptied file holds nobody's work
 
 
-def replace_files(claim: Claim, files: Files) -> None:
-    """Write files into a folder that also holds other things. After a kill, each is still recognised as ours."""
+def replace_files(claim: Claim, files: Files, *, skip_held: bool = False) -> list[str]:
+    """Write files into a folder that also holds other things. After a kill, each is still recognised as ours.
+
+    With `skip_held`, a file that another program holds open, as Excel does on Windows, stays as it is and is returned.
+    """
     claim.refuse_to_replace(files)
     folder, new = claim.folder, _ledger_of(files)
+    held = (PermissionError,) if skip_held else ()
+    old, skipped = read_ledger(folder) or {}, []
     for name in claim.unverified:
-        move_aside(folder / name, folder / EARLIER / name)
-    old = read_ledger(folder) or {}
+        try:
+            move_aside(folder / name, folder / EARLIER / name)
+        except held:  # with a copy kept, a later run may replace it
+            copy = shutil.copyfile(folder / name, folder / f".{name}.copy")
+            old[name] = [file_digest(move_aside(copy, folder / EARLIER / name))]
     write_json(folder / LEDGER, old | {name: [*old.get(name, []), *hashes] for name, hashes in new.items()})
     for name, content in files.items():
-        write_atomically(folder / name, content)
-    write_json(folder / LEDGER, old | new)
+        try:
+            write_atomically(folder / name, content)
+        except held:
+            skipped.append(name)
+    write_json(folder / LEDGER, old | {name: hashes for name, hashes in new.items() if name not in skipped})
+    return skipped
 
 
 def move_aside(path: Path, wanted: Path) -> Path:

@@ -22,6 +22,7 @@ DEFAULT_POSITIVE = "NPC"
 MPP_RANGE = (0.05, 20.0)
 PATCH_SIZE_RANGE = (16, 4096)
 STORE, SPLITS, MODEL = Path("patches.zarr"), Path("splits.csv"), Path("model")
+SETTLE_SECONDS = 10.0
 EVALUATION, RESULTS, DEMO = Path("evaluation"), Path("results"), Path("wsi-npc-demo")
 
 

@@ -87,11 +87,17 @@ def optional_manifest(path: StrPath | None, columns: Mapping[str, str] | None) -
 def slide_sources(
     paths: StrPath | Iterable[StrPath], manifest: Manifest | None, slide_mpp: float | None, override_mpp: bool
 ) -> list[SlideSource]:
+    return sources_of(find_slides(paths), manifest, slide_mpp, override_mpp)
+
+
+def sources_of(
+    files: Iterable[SlideFile], manifest: Manifest | None, slide_mpp: float | None, override_mpp: bool
+) -> list[SlideSource]:
     require_range("--slide-mpp", slide_mpp, *MPP_RANGE)
     if override_mpp and slide_mpp is None:
         raise InputError("--override-mpp needs the resolution to use. Add --slide-mpp.")
     sources = []
-    for file in find_slides(paths):
+    for file in files:
         row = listed_record(manifest, file.slide_id) if manifest else None
         record = row or SlideRecord(file.slide_id)
         overriding = record.mpp or (slide_mpp if override_mpp else None)

@@ -12,7 +12,7 @@ import wsi_npc
 from wsi_npc.cli import options as o
 from wsi_npc.cli.terminal import finish
 from wsi_npc.errors import InputError
-from wsi_npc.settings import DEMO, MODEL, RESULTS, SPLITS, Compute, Selection
+from wsi_npc.settings import DEMO, MODEL, RESULTS, SETTLE_SECONDS, SPLITS, Compute, Selection
 
 
 def demo(folder: Annotated[Path, Argument(metavar="DIR", help="Where to work.")] = DEMO) -> None:
@@ -44,6 +44,8 @@ def classify(
     scheduler: o.Scheduler = None,
     timeout: o.Timeout = Compute.timeout,
     overwrite: o.Overwrite = False,
+    watch: Annotated[bool, Option("--watch", help="Go on until Ctrl-C, taking up scans as they arrive.")] = False,
+    settle: Annotated[float, Option(help="With --watch, seconds for which a scan must not change.")] = SETTLE_SECONDS,
     slide_column: o.Column = None,
     patient_column: o.Column = None,
     label_column: o.Column = None,
@@ -73,6 +75,8 @@ def classify(
         device=device,
         compute=Compute(workers, scheduler, timeout),
         overwrite=overwrite,
+        watch=watch,
+        settle=settle,
     )
     finish(report)
 
@@ -130,12 +134,16 @@ def view(
     results: Annotated[Path, Argument(help="The folder that `classify` wrote.")] = RESULTS,
     port: Annotated[int, Option(help="The local port; 0 takes any free one.")] = 0,
     browser: Annotated[bool, Option(help="Open a browser.")] = True,
+    reader: Annotated[str, Option(metavar="NAME", help="Your name, for reviews. The page can also ask.")] = "",
+    blind: Annotated[bool, Option("--blind", help="Hide the model's result until the reader's call is saved.")] = False,
+    model: Annotated[Path | None, Option(help="The model that made the results, if it has moved.")] = None,
 ) -> None:
-    """Open the worklist and the slide viewer in a browser."""
+    """Open the worklist in a browser, to look at slides, review them and correct the model."""
     import threading
     import webbrowser
 
-    with wsi_npc.view(results, port=port) as viewer, suppress(KeyboardInterrupt):
+    viewer = wsi_npc.view(results, port=port, reader=reader, blind=blind, model=model)
+    with viewer, suppress(KeyboardInterrupt):
         print(viewer.url, flush=True)
         print("Serving on this machine only. Press Ctrl-C to stop.", file=sys.stderr)
         if browser:

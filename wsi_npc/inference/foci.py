@@ -65,6 +65,11 @@ class Regions:
         foci = [self._focus(int(number)) for number in np.flatnonzero(self._areas >= smallest_mm2)]
         return sorted(foci, key=lambda focus: (focus.needs_review, -focus.area_mm2))
 
+    def outline_at(self, point: tuple[int, int]) -> shapely.Geometry:
+        """Of the region that holds this level-0 point, whatever its size. Empty where there is none."""
+        number = int(self._heatmap.at(self._numbers, np.array([point]))[0])
+        return self._focus(number).outline if number else shapely.Polygon()
+
     def _focus(self, number: int) -> Focus:
         heatmap = self._heatmap
         left, top, width, height, _ = self._boxes[number].tolist()

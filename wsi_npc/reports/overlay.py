@@ -14,6 +14,7 @@ from wsi_npc.results.schema import Summary
 from wsi_npc.tiling.resize import resized
 
 _WIDTH, _MAPS_PER_ROW, _NUMBERED_FOCI = 1440, 4, 12
+_WHITE: Colour = (255, 255, 255)
 _PITCH = (_WIDTH - MARGIN) // 2
 _SHORT_REASONS = {"unread": "unread", "ink": "under pen", "blurred": "blurred", "sparse": "too sparse"}
 
@@ -21,7 +22,7 @@ _SHORT_REASONS = {"unread": "unread", "ink": "under pen", "blurred": "blurred", 
 def draw_overlay(result: SlideResult, call: Call | None, summary: Summary) -> tuple[bytes, bytes]:
     """The overlay as a PNG, and a JPEG thumbnail of its class map."""
     assert result.thumbnail is not None
-    colours = class_colours(result.facts.classes, summary.positive)
+    colours = class_colours(result.facts.classes)
     view = View(result.thumbnail, _PITCH - MARGIN)
     class_map = _class_map(view, result, colours)
 
@@ -45,7 +46,7 @@ def draw_overlay(result: SlideResult, call: Call | None, summary: Summary) -> tu
 def _with_foci(view: View, call: Call | None) -> Pixels:
     tissue = view.pixels.copy()
     for number, focus in enumerate(call.foci if call else [], 1):
-        view.trace(tissue, [focus.outline], INK)
+        view.trace(tissue, [focus.outline], _WHITE, edged=True)
         if number <= _NUMBERED_FOCI:
             x, y = view.place(np.array(focus.peak)).tolist()
             (_, top), (_, bottom) = view.place(np.reshape(focus.outline.bounds, (2, 2))).tolist()

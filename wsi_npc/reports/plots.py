@@ -13,7 +13,6 @@ from wsi_npc.evaluation.cases import Case
 from wsi_npc.evaluation.metrics import reliability
 from wsi_npc.evaluation.scored import ScoredPatches
 from wsi_npc.geometry import Floats, Integers, Mask
-from wsi_npc.settings import DEFAULT_POSITIVE
 
 _UNIT = (-0.02, 1.02)
 
@@ -65,7 +64,7 @@ def ranking_plots(scored: ScoredPatches) -> list[bytes]:
     figures = _figure(), _figure()
     roc, precision_recall = (figure.subplots() for figure in figures)
     for label, (name, colour) in enumerate(
-        zip(scored.classes, class_colours(scored.classes, DEFAULT_POSITIVE), strict=True)
+        zip(scored.classes, class_colours(scored.classes), strict=True)
     ):
         hits, misses = _ranked_counts(scored.probabilities[:, label], scored.truth == label)
         if hits[-1] and misses[-1]:

@@ -5,14 +5,13 @@ import cv2
 from wsi_npc.cohort.names import id_key
 from wsi_npc.colours import LEFT_OUT_COLOURS, class_colours
 from wsi_npc.reports.drawing import INK, MARGIN, Sheet, View, blend
-from wsi_npc.settings import DEFAULT_POSITIVE
 from wsi_npc.store.previews import PREVIEW_SIDE, Preview
 
 
 def preview_png(preview: Preview) -> bytes:
     coords, extent, classes = preview.coords, preview.extent, preview.labels.classes
     view = View(preview.thumbnail, PREVIEW_SIDE)
-    colours = dict(zip(map(id_key, classes), class_colours(classes, DEFAULT_POSITIVE), strict=True))
+    colours = dict(zip(map(id_key, classes), class_colours(classes), strict=True))
     groups = [(colours[id_key(name)], name, coords[preview.labels.values == n]) for n, name in enumerate(classes)]
     for reason, places in preview.dropped.items():
         if len(places):

@@ -113,7 +113,7 @@ class ClassifyJob:
                 call = Call(result, method.point) if method.point else None
                 inputs, seen = self.source.with_resolution(inputs, slide), self._seen(inputs.fingerprint)
                 summary = summarise(result, call, method, self.source.record, seen, slide.path, inputs)
-                tables = helper.submit(exports, result, call)
+                tables = helper.submit(exports, result, call, inputs.fingerprint)
                 files = {**self.draw(result, call, summary, slide), **tables.result()}
         described = json_text(summary.model_dump(mode="json", exclude={"diseased"}))
         self.results.publish(self.slide_id, files | {LAYERS: result.to_bytes(), SUMMARY: described})

@@ -16,13 +16,15 @@ from wsi_npc.inference.foci import Focus
 from wsi_npc.inference.limits import score_of
 from wsi_npc.inference.slide_result import SlideResult
 from wsi_npc.results.folder import PATCHES
+from wsi_npc.results.qupath_edits import object_id
 
 
-def exports(result: SlideResult, call: Call | None) -> dict[str, bytes]:
+def exports(result: SlideResult, call: Call | None, scan: str) -> dict[str, bytes]:
+    """`scan` is the slide's fingerprint."""
     foci, positive = (call.foci, call.point.positive) if call else ([], None)
     return {
         PATCHES: patches_csv(result),
-        "qupath.geojson": qupath_geojson(result, foci, positive),
+        "qupath.geojson": qupath_geojson(result, foci, positive, scan),
         "cytomine.csv": cytomine_csv(result, foci, positive),
         "heatmap.ome.tif": heatmap_tiff(result),
     }
@@ -40,19 +42,18 @@ def patches_csv(result: SlideResult) -> bytes:
     return csv_text(header, rows).encode()
 
 
-def qupath_geojson(result: SlideResult, foci: Sequence[Focus], positive: str | None) -> bytes:
+def qupath_geojson(result: SlideResult, foci: Sequence[Focus], positive: str | None, scan: str) -> bytes:
     """Tiles and foci in QuPath's frame, which starts at the corner of the slide's bounds."""
     classes, extent = result.facts.classes, result.facts.grid.extent
     left, top = result.facts.canvas.bounds[:2]
     # QuPath refuses a classification without a colour.
-    classifications = [{"name": n, "color": c} for n, c in zip(classes, class_colours(classes, positive), strict=True)]
+    classifications = [{"name": n, "color": c} for n, c in zip(classes, class_colours(classes), strict=True)]
     names = [*(f"p_{name}" for name in classes), "unfamiliar"]
-    features = []
+    features: list[str] = []
 
     def add(geometry: object, **properties: object) -> None:
-        features.append(
-            json.dumps({"type": "Feature", "geometry": geometry, "properties": properties}, separators=(",", ":"))
-        )
+        feature = {"type": "Feature", "id": object_id(scan, len(features)), "geometry": geometry}
+        features.append(json.dumps(feature | {"properties": properties}, separators=(",", ":")))
 
     for (x, y), label, probabilities, odd in _patch_rows(result):
         x, y = x - left, y - top

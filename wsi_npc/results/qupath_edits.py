@@ -24,7 +24,7 @@ _OUR_MARK = "-7773-8000-8000-"
 _ROUNDING = 1e-4
 
 
-def tile_id(scan: str, number: int) -> str:
+def object_id(scan: str, number: int) -> str:
     """A UUID that names the scan. QuPath keeps it, so that edits are never laid over a later scan."""
     return f"{scan[:8]}{_OUR_MARK}{number:012x}"
 

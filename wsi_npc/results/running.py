@@ -15,6 +15,7 @@ from wsi_npc.cohort.provenance import NO_KEY_NOTICE, OTHER_HOSPITAL_ADVICE, Leak
 from wsi_npc.results.classify_job import ClassifyJob, DrawReport
 from wsi_npc.results.folder import Results
 from wsi_npc.results.method import Method
+from wsi_npc.results.model_places import remember_model
 from wsi_npc.results.roster import Roster
 from wsi_npc.results.schema import FailedSlide
 from wsi_npc.results.tables import enrol, write_worklist
@@ -47,6 +48,7 @@ class Run:
         from_model = method.point.diagnoses if method.point else Diagnoses()
         slide_ids = [source.slide_id for source in sources]
         roster = enrol(self.results, slide_ids, self.manifest, from_model, self.diagnoses)
+        remember_model(self.results, method.card.identity, method.folder)
         guard = LeakGuard(method.card.trained_on, method.folder, self.other_hospital)
         sources = [_as_enrolled(source, roster) for source in sources]
         self._warn(sources, guard)

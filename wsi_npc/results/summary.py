@@ -42,7 +42,7 @@ def summarise(
     inputs: SlideInputs,
 ) -> Summary:
     facts, card, heatmap = result.facts, method.card, result.heatmap
-    classes = _classes(result, method.positive)
+    classes = _classes(result)
     tissue_mm2 = sum(figures.area_mm2 for figures in classes.values())
     limits = _limits(call) if call else None
     unfitted = limits.note if limits and not limits.fitted else None
@@ -99,12 +99,12 @@ def summarise(
     )
 
 
-def _classes(result: SlideResult, positive: str | None) -> dict[str, ClassSummary]:
+def _classes(result: SlideResult) -> dict[str, ClassSummary]:
     """Areas count tissue, not the glass in its patches."""
     names, heatmap = result.facts.classes, result.heatmap
     cells = np.bincount(result.cell_labels[heatmap.covered], heatmap.tissue[heatmap.covered], len(names))
     patches = np.bincount(result.labels, minlength=len(names))
-    colours = class_colours(names, positive)
+    colours = class_colours(names)
     return {
         name: ClassSummary(
             patches=int(patches[label]),

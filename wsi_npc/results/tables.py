@@ -1,5 +1,6 @@
 """slides.csv, patients.csv and cohort.json, and keeping them and the roster up to date."""
 
+import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from wsi_npc.ownership import Claim, replace_files
 from wsi_npc.results.folder import Results
 from wsi_npc.results.roster import Roster
 from wsi_npc.results.worklist import Row, Worklist
+
+log = logging.getLogger(__name__)
 
 WORKLIST_FILES = ("slides.csv", "patients.csv", "cohort.json", "index.html")
 _SLIDE_COLUMNS = (
@@ -66,7 +69,10 @@ def write_worklist(results: Results, page: Callable[[Worklist], str]) -> Worklis
             json_text(worklist.cohort.model_dump(mode="json")),
             page(worklist),
         )
-        replace_files(_claim(results), dict(zip(WORKLIST_FILES, contents, strict=True)))
+        held = replace_files(_claim(results), dict(zip(WORKLIST_FILES, contents, strict=True)), skip_held=True)
+    for name in held:
+        advice = "Close it there, and run the same command again."
+        log.warning("%s is open in another program, so it is out of date. %s", results.folder / name, advice)
     return worklist
 
 

@@ -9,12 +9,17 @@ from wsi_npc.tiling.resize import resized
 
 TILE_SIZE, FULL_ZOOM = 256, 11
 _LARGEST_READ = 2048
-_DAMAGED_GREY = 90
+_DAMAGE_COLOURS = np.array([(40, 40, 40), (200, 30, 30)], np.uint8)
 
 
 def read_tile(slide: Slide, zoom: int, column: int, row: int) -> Pixels:
     downsample = 2 ** (FULL_ZOOM - zoom)
     return _read(slide, column * TILE_SIZE * downsample, row * TILE_SIZE * downsample, TILE_SIZE, downsample)
+
+
+def read_patch(slide: Slide, x: int, y: int, extent: int, side: int) -> Pixels:
+    plane = slide.plane(max(1, extent / side))
+    return resized(plane.read(*(round(value / plane.downsample) for value in (x, y, extent, extent))), side, side)
 
 
 def _read(slide: Slide, x: int, y: int, side: int, downsample: int) -> Pixels:
@@ -29,4 +34,5 @@ def _read(slide: Slide, x: int, y: int, side: int, downsample: int) -> Pixels:
     try:
         return resized(plane.read(*(round(value / plane.downsample) for value in (x, y, span, span))), side, side)
     except UnreadableRegionError:
-        return np.full((side, side, 3), _DAMAGED_GREY, np.uint8)
+        squares = np.arange(side) // 16
+        return _DAMAGE_COLOURS[(squares[:, None] + squares) % 2]
