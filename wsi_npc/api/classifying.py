@@ -7,15 +7,25 @@ from pathlib import Path
 from wsi_npc.batch.runner import BatchReport
 from wsi_npc.batch.slide_source import optional_manifest, sources_of
 from wsi_npc.cohort.diagnoses import Diagnoses
+from wsi_npc.errors import InputError
 from wsi_npc.machine import resolve_device
 from wsi_npc.reports.result_pages import RESULT_PAGES
+from wsi_npc.results import watching
 from wsi_npc.results.folder import Results
 from wsi_npc.results.method import Method
 from wsi_npc.results.running import Run
-from wsi_npc.errors import InputError
-from wsi_npc.results import watching
+from wsi_npc.settings import (
+    MODEL,
+    RESULTS,
+    SETTLE_SECONDS,
+    Compute,
+    Precision,
+    Scoring,
+    Selection,
+    StrPath,
+    require_range,
+)
 from wsi_npc.slides.discovery import SlideFile, as_paths, find_slides
-from wsi_npc.settings import MODEL, RESULTS, SETTLE_SECONDS, Compute, Precision, Scoring, Selection, StrPath, require_range
 
 log = logging.getLogger(__name__)
 

@@ -67,7 +67,8 @@ class Regions:
 
     def outline_at(self, point: tuple[int, int]) -> shapely.Geometry:
         """Of the region that holds this level-0 point, whatever its size. Empty where there is none."""
-        number = int(self._heatmap.at(self._numbers, np.array([point]))[0])
+        heatmap, (x, y) = self._heatmap, point
+        number = int(self._numbers[(y - heatmap.y) // heatmap.cell, (x - heatmap.x) // heatmap.cell])
         return self._focus(number).outline if number else shapely.Polygon()
 
     def _focus(self, number: int) -> Focus:

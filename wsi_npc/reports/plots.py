@@ -63,9 +63,7 @@ def ranking_plots(scored: ScoredPatches) -> list[bytes]:
     """ROC and precision-recall curves, each class against the rest."""
     figures = _figure(), _figure()
     roc, precision_recall = (figure.subplots() for figure in figures)
-    for label, (name, colour) in enumerate(
-        zip(scored.classes, class_colours(scored.classes), strict=True)
-    ):
+    for label, (name, colour) in enumerate(zip(scored.classes, class_colours(scored.classes), strict=True)):
         hits, misses = _ranked_counts(scored.probabilities[:, label], scored.truth == label)
         if hits[-1] and misses[-1]:
             style: dict[str, Any] = {"label": _literal(name), "color": css_colour(colour)}

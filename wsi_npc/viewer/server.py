@@ -25,7 +25,11 @@ class Viewer:
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a browser always asks for many tiles at once
         try:
             self._server = create_server(
-                create_app(station), host="127.0.0.1", port=port, threads=core_count() + 4, max_request_body_size=LARGEST_REQUEST
+                create_app(station),
+                host="127.0.0.1",
+                port=port,
+                threads=core_count() + 4,
+                max_request_body_size=LARGEST_REQUEST,
             )
         except OSError as error:
             raise InputError(f"Cannot listen on port {port} ({error.strerror}). Choose another --port.") from error

@@ -1,6 +1,6 @@
 """One slide: its page, its pixels, its heatmap and its review."""
 
-from flask import Blueprint, Response, abort, redirect, render_template, request, send_from_directory
+from flask import Blueprint, Response, abort, redirect, render_template, send_from_directory
 from pydantic import Field
 from werkzeug import Response as Redirect
 
@@ -10,7 +10,6 @@ from wsi_npc.reports.style import jpeg
 from wsi_npc.results.folder import REPORT
 from wsi_npc.results.reviews import Opinion, all_reviews, result_version, save_review
 from wsi_npc.results.schema import Summary
-from wsi_npc.viewer.catalogue import ChangedError
 from wsi_npc.viewer.map_data import Json, cells_data, foci_data, review_data, slide_data
 from wsi_npc.viewer.tiles import FULL_ZOOM, read_patch, read_tile
 from wsi_npc.viewer.visit import Visit, current_visit

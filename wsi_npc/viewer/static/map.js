@@ -94,7 +94,11 @@ if (Number.isFinite(x + y) && power > 0) map.setView(toMap([x, y]), zoomFor(powe
 else fit(slide.tissue);
 
 const errorTileUrl = new URL("not-loaded.svg", import.meta.url).href;
-const pixels = L.tileLayer(link("tiles/{z}/{x}/{y}.jpg"), { ...tileOptions, maxNativeZoom: slide.fullZoom, errorTileUrl });
+const pixels = L.tileLayer(link("tiles/{z}/{x}/{y}.jpg"), {
+  ...tileOptions,
+  maxNativeZoom: slide.fullZoom,
+  errorTileUrl,
+});
 const failed = new Map();
 pixels.on("tileerror", ({ tile, coords }) => failed.has(tile) || failed.set(tile, pixels.getTileUrl(coords)));
 pixels.on("tileunload", ({ tile }) => failed.delete(tile));

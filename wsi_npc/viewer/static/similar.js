@@ -36,7 +36,10 @@ async function search(asked) {
       if (searched !== shown) byId("matches").replaceChildren(...matches.map(picture));
       shown = searched;
       const total = searched + reading + unreadable + unsearched;
-      const [busy, lost] = [reading ? ` Reading ${reading} more…` : "", unreadable ? ` ${unreadable} cannot be read.` : ""];
+      const [busy, lost] = [
+        reading ? ` Reading ${reading} more…` : "",
+        unreadable ? ` ${unreadable} cannot be read.` : "",
+      ];
       say(`Most alike first, from ${searched} of ${total} slides.${busy}${lost}`);
       byId("search-more").hidden = reading > 0 || !unsearched;
       if (!reading) return;
