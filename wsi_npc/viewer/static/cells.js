@@ -61,6 +61,10 @@ export class Cells {
     });
   }
 
+  drawGrey(pen, tile) {
+    this.draw(pen, tile, (index) => this.labels[index] && "#808080");
+  }
+
   drawMarks(pen, tile) {
     const patterns = this.legend.map(({ colour }) => stripes(pen, colour));
     this.draw(pen, tile, (index) => patterns[this.marks[index] - 1]);

@@ -26,8 +26,10 @@ function canvasLayer(className, zIndex, draw) {
   return grid;
 }
 
-const heat = canvasLayer("heat", 2, (pen, tile) => cells.drawClasses(pen, tile, layer()));
-const marks = canvasLayer("marks", 3, (pen, tile) => cells.drawMarks(pen, tile));
+// Under the colours the stain is greyed, or it would shift them towards each other and away from the legend.
+const grey = canvasLayer("grey", 2, (pen, tile) => cells.drawGrey(pen, tile));
+const heat = canvasLayer("heat", 3, (pen, tile) => cells.drawClasses(pen, tile, layer()));
+const marks = canvasLayer("marks", 4, (pen, tile) => cells.drawMarks(pen, tile));
 
 function chooseLayer(name) {
   layerName = name;
@@ -65,6 +67,7 @@ function readOut() {
 
 function fade() {
   const opacity = isHidden ? 0 : byId("opacity").valueAsNumber;
+  grey.setOpacity(Math.min(1, 2 * opacity));
   heat.setOpacity(opacity);
   marks.setOpacity(opacity && MARKS_OPACITY);
   byId("hidden-flag").hidden = opacity > 0;
@@ -90,5 +93,6 @@ byId("marks").append(...cells.legend.map(({ name, colour }) => element("span", {
 byId("gradient").style.background = `linear-gradient(to right, ${cells.scale})`;
 if (openedWith.opacity) byId("opacity").value = openedWith.opacity;
 fade();
+grey.addTo(map);
 marks.addTo(map);
 showCells(recorded);

@@ -67,7 +67,7 @@ Object.assign(L.control({ position: "bottomleft" }), { onAdd: () => scaleBar }).
 map.on("moveend", () => {
   const perPixel = micronsPerPixel(map.getZoom());
   const decade = 10 ** Math.floor(Math.log10(200 * perPixel));
-  const microns = [5, 2, 1].map((n) => n * decade).find((length) => length <= 200 * perPixel);
+  const microns = [5, 2].map((n) => n * decade).find((length) => length <= 200 * perPixel) ?? decade;
   scaleBar.style.width = `${microns / perPixel}px`;
   scaleBar.textContent = microns >= 1000 ? `${microns / 1000} mm` : `${microns} µm`;
   const power = MICRONS_PER_PIXEL_AT_1X / perPixel;

@@ -5,6 +5,8 @@ import { byId, pause, press, trouble } from "./page.js";
 import { allSaved, inTurn, markUnsaved } from "./saving.js";
 import { post, slide } from "./server.js";
 
+const TYPING_MILLISECONDS = 600; // one save for several letters
+
 const review = slide.review;
 const calls = [...byId("calls").children];
 const foci = [...document.querySelectorAll("#foci li")].map((row) => [...row.querySelectorAll("[value]")]);
@@ -22,8 +24,8 @@ function status(text, failure) {
   markUnsaved("review", failure);
 }
 
-async function save() {
-  await pause(150); // one save for a few quick keys
+async function save(delay) {
+  await pause(delay);
   isChanged = false;
   const { call } = review;
   byId("reading").inert = Boolean(slide.hidden && call); // the page is about to be loaded again, with the model
@@ -37,12 +39,12 @@ async function save() {
   }
 }
 
-function change(values) {
+function change(values, delay = 0) {
   if (byId("reading").inert) return;
   Object.assign(review, values);
   show();
   byId("saved").textContent = "Saving…";
-  if (!isChanged) inTurn(save);
+  if (!isChanged) inTurn(() => save(delay));
   isChanged = true;
 }
 
@@ -56,7 +58,7 @@ foci.forEach((buttons, n) => {
   for (const button of buttons) button.addEventListener("click", () => toggle(button.value));
 });
 byId("comment").value = review.comment;
-byId("comment").addEventListener("input", ({ target }) => change({ comment: target.value }));
+byId("comment").addEventListener("input", ({ target }) => change({ comment: target.value }, TYPING_MILLISECONDS));
 onKey("m", () => byId("comment").focus());
 if (review.after) status("Saved");
 show();
