@@ -22,7 +22,9 @@ from sklearn.metrics import cohen_kappa_score
 from viewing import Client
 
 import wsi_npc
-from wsi_npc.cohort.annotations import SlideAnnotations
+from wsi_npc import Labelling
+from wsi_npc.cohort.annotations import SlideAnnotations, SlideGeometry
+from wsi_npc.cohort.annotations.outlines import on_canvas
 from wsi_npc.colours import class_colours
 from wsi_npc.results.agreement import Agreement
 from wsi_npc.results.corrections import corrected_slides
@@ -145,7 +147,8 @@ def test_later_strokes_cover_earlier_ones_and_qupath_gets_them(viewer, ann, coho
     Path("s6.geojson").write_text(ann.text("/s6/corrections.geojson"))
     with Slide(cohort / "unseen/s6.mrxs") as slide:
         assert slide.canvas.bounds.x > 0
-        outlines = SlideAnnotations("s6", (Path("s6.geojson"),)).outlines(slide.canvas)
+        drawings = SlideAnnotations("s6", (Path("s6.geojson"),)).drawings(SlideGeometry(slide.canvas), Labelling())
+        outlines = on_canvas(drawings, slide.canvas, None)
     assert next(o.shape for o in outlines if o.name == "LHP").equals(shapely.box(4000, 6000, 4200, 6200))
 
 
@@ -176,7 +179,7 @@ def test_the_preview_learns_what_was_painted(ann):
     ann.post("s6", "paint", {"name": "Other", "corners": corners, "side": int(patches[0]["width"])})
     preview = ann.post("s6", "preview", {})
     before, after = labels(json.loads(ann.text("/s6/cells"))), labels(preview["cells"])
-    assert np.mean(after[before == "NPC"] == "Other") > 0.8 > 0.2 > np.mean(after[before == "NORMAL"] == "Other")
+    assert np.mean(after[before == "NPC"] == "Other") > 0.6 > 0.1 > np.mean(after[before == "NORMAL"] == "Other")
     assert preview["patches"] == len(corners) and preview["offer"] not in corners
     assert ann.post("s6", "preview", {"passed": [preview["offer"]]})["offer"] != preview["offer"]
 

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import pytest
-from helpers import read_json
+from helpers import ODD_NAME, read_json
 from PIL import Image
 from playwright.sync_api import expect
 from viewing import browser, open_slide, page, ready  # noqa: F401
@@ -18,7 +18,7 @@ from wsi_npc.models.card import read_card
 
 # ruff: noqa: F811
 
-ODD_NAME = "=cmd&amp;'x' #%"
+ODD_ID = f"{ODD_NAME} #%"
 ODD_TEXT = '=1+1 <img src=x onerror="alert(1)"> 鼻咽'
 
 
@@ -150,13 +150,13 @@ def test_paint_refit_and_save_a_model_through_a_restart(copied, cohort, page):
 
 
 def test_an_open_page_never_mixes_versions(cohort, page):
-    slide = Path(shutil.copy(cohort / "unseen/s7.svs", f"{ODD_NAME}.svs"))
+    slide = Path(shutil.copy(cohort / "unseen/s7.svs", f"{ODD_ID}.svs"))
     wsi_npc.classify(slide, model=cohort / "model")
     with wsi_npc.view() as viewer:
         worklist = page.context.new_page()
         worklist.goto(viewer.url)
         page.bring_to_front()
-        open_slide(page, viewer, ODD_NAME)
+        open_slide(page, viewer, ODD_ID)
         expect(page.locator("#model-call .call")).to_have_text("benign")
         shutil.copy(cohort / "slides/s2.svs", slide)
         wsi_npc.classify(slide, model=cohort / "model", overwrite=True)
@@ -169,6 +169,6 @@ def test_an_open_page_never_mixes_versions(cohort, page):
         expect(worklist.locator("#listing td .call").first).to_have_text("NPC")
     slide.unlink()
     with wsi_npc.view() as viewer:
-        open_slide(page, viewer, ODD_NAME)
+        open_slide(page, viewer, ODD_ID)
         expect(page.locator("#fallback")).to_contain_text("has moved")
         page.wait_for_function("() => document.querySelector('#fallback img').naturalWidth > 1000")

@@ -41,6 +41,7 @@ def classify(
     mpp: float | None = None,
     objective: float | None = None,
     selection: Selection = Selection(),
+    tissue: StrPath | None = None,
     slide_mpp: float | None = None,
     override_mpp: bool = False,
     manifest: StrPath | None = None,
@@ -65,10 +66,12 @@ def classify(
         rows = optional_manifest(manifest, columns)
         listed = (Path(manifest), rows) if manifest and rows else None
         run = Run(results, method, RESULT_PAGES, listed, said, scoring.other_hospital)
-        return run.classify(sources_of(files, rows, slide_mpp, override_mpp), compute, overwrite and are_new)
+        return run.classify(sources_of(files, rows, slide_mpp, override_mpp, tissue), compute, overwrite and are_new)
 
     if watch:
         require_range("--settle", settle, 0.1, 86_400, " a number of seconds")
+        if tissue is not None:
+            raise InputError("--tissue cannot go with --watch, since a new scan has no mask yet. Drop one of them.")
         places = as_paths(paths)
         if missing := [place for place in places if not place.exists()]:
             raise InputError(f"{missing[0]} does not exist. Check the path.")

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import wsi_npc
 from wsi_npc.cli import options as o
+from wsi_npc.cli.cutting_options import Tissue
 from wsi_npc.cli.terminal import finish
 from wsi_npc.errors import InputError
 from wsi_npc.settings import DEMO, MODEL, RESULTS, SETTLE_SECONDS, SPLITS, Compute, Selection
@@ -29,6 +30,7 @@ def classify(
     overlap: o.Overlap = Selection.overlap,
     min_tissue: o.MinTissue = Selection.min_tissue,
     max_blur: o.MaxBlur = Selection.max_blur,
+    tissue: Tissue = None,
     mpp: o.ModelMpp = None,
     objective: o.ModelObjective = None,
     slide_mpp: o.SlideMpp = None,
@@ -67,6 +69,7 @@ def classify(
         mpp=mpp,
         objective=objective,
         selection=Selection(overlap, min_tissue, max_blur),
+        tissue=tissue,
         slide_mpp=slide_mpp,
         override_mpp=override_mpp,
         manifest=manifest,

@@ -75,7 +75,7 @@ class ClassifyJob:
             return _Step.SCAN
         state, changes = self.source.since(held.inputs), self.method.changes_since(held.settings)
         if changes or state == "changed":
-            what = ", ".join(changes) or "the slide's data or resolution"
+            what = ", ".join(changes) or "the slide's data, resolution or --tissue"
             raise InputError(
                 f"{self.results.folder / self.slide_id} holds other results ({what} changed). "
                 "Choose another --out, or pass --overwrite."
@@ -107,7 +107,8 @@ class ClassifyJob:
             predictor = helper.submit(shared_predictor, *model) if result is None else None
             with self.source.open() as slide:
                 if predictor is not None:
-                    plan = plan_patches(slide, method.scale, method.selection)
+                    region = self.source.tissue_region(slide)
+                    plan = plan_patches(slide, method.scale, method.selection, tissue_region=region)
                     result = scan_plan(plan, predictor.result(), method.point, self.slide_id)
                 assert result is not None
                 call = Call(result, method.point) if method.point else None

@@ -26,6 +26,7 @@ from wsi_npc.results.schema import (
 from wsi_npc.schema import Stamp
 
 _NO_CALL = "No call: the model has no NPC class, and no --positive class was named."
+_MASKED = "Only the tissue in the given mask was assessed."
 _SEEN_NOTICES = {
     "training": "The model was trained on this slide or patient, so this result is no test of it.",
     "validation": "The model was validated on this slide or patient, so this result is no test of it.",
@@ -46,7 +47,8 @@ def summarise(
     tissue_mm2 = sum(figures.area_mm2 for figures in classes.values())
     limits = _limits(call) if call else None
     unfitted = limits.note if limits and not limits.fitted else None
-    notices = [*card.notices, unfitted, seen and _SEEN_NOTICES[seen], facts.omitted, facts.problem]
+    masked = _MASKED if inputs.tissue_digest else None
+    notices = [*card.notices, unfitted, masked, seen and _SEEN_NOTICES[seen], facts.omitted, facts.problem]
     bounds = facts.canvas.bounds
     left, top = max(bounds.x, 0), max(bounds.y, 0)
     right, bottom = min(bounds.x + bounds.width, facts.canvas.width), min(bounds.y + bounds.height, facts.canvas.height)
