@@ -1,6 +1,6 @@
 """The viewer: what offered corrections gain, the time from key to redrawn map, and a worklist of 5,000 slides.
 
-The model is trained without Kather's slide 07. For `corrections`, that slide's patches are laid out once each as a
+The model is trained without one of Kather's slides. For `corrections`, that slide's patches are laid out once each as a
 slide; half of them may be offered, their true labels stand in for a reader, and the other half are scored.
 """
 
@@ -24,7 +24,7 @@ from wsi_npc.results.strokes import paint, squares
 from wsi_npc.viewer.app import create_app
 from wsi_npc.viewer.visit import Workstation
 
-MODEL, UNSEEN, POSITIVE = Path("viewer-model"), "HE-07", "01_TUMOR"
+MODEL, POSITIVE = Path("model"), "01_TUMOR"
 MPP, SIDE, COLUMNS = 0.495, 150, 23
 COUNTS, DRAWS = (0, 25, 50, 100), 5
 
@@ -40,11 +40,11 @@ TIME_THE_KEY = """() => {
 }"""
 
 
-def train(kather):
-    wsi_npc.import_patches(kather, "viewer.zarr", mpp=MPP, slide_id=r"(CRC-Prim-HE-\d\d)", ignore_classes=["08_EMPTY"])
-    rows = (f"{name},{'test' if UNSEEN in name else 'train'}" for name in wsi_npc.Store("viewer.zarr").slide_ids())
-    Path("viewer-splits.csv").write_text("\n".join(["slide_id,split", *rows]))
-    wsi_npc.train("viewer.zarr", MODEL, splits="viewer-splits.csv", epochs=5)
+def train(kather, unseen):
+    wsi_npc.import_patches(kather, "patches.zarr", mpp=MPP, slide_id=r"(CRC-Prim-HE-\d\d)", ignore_classes=["08_EMPTY"])
+    rows = (f"{name},{'test' if unseen in name else 'train'}" for name in wsi_npc.Store("patches.zarr").slide_ids())
+    Path("splits.csv").write_text("\n".join(["slide_id,split", *rows]))
+    wsi_npc.train("patches.zarr", MODEL, splits="splits.csv", epochs=5)
 
 
 def fresh_results(slide, **options):
@@ -54,9 +54,9 @@ def fresh_results(slide, **options):
     return made
 
 
-def laid_out(kather):
+def laid_out(kather, unseen):
     """Returns each patch's class by its corner."""
-    files = sorted(kather.glob(f"0[1-7]*/*{UNSEEN}_*"))
+    files = sorted(kather.glob(f"0[1-7]*/*{unseen}*"))
     pixels, truth = np.full((-(-len(files) // COLUMNS) * SIDE, COLUMNS * SIDE, 3), 255, np.uint8), {}
     mask = np.zeros(pixels.shape[:2], np.uint8)
     for number, file in enumerate(files):
@@ -108,8 +108,8 @@ def reading(results, truth, seed, takes_offers):
     return found
 
 
-def corrections(shared):
-    truth = laid_out(shared / "data/kather2016")
+def corrections(shared, unseen):
+    truth = laid_out(shared / "data/kather2016", unseen)
     results = fresh_results(Path("unseen.tiff"), tissue="unseen.png")
     header(f"Labels, mean ± SD of {DRAWS} draws", *COUNTS)
     for name, takes_offers in (("Offered", True), ("Random", False)):
@@ -118,9 +118,9 @@ def corrections(shared):
             row(f"{name}: {measure}, %", *(f"{draws.mean():.1f} ± {draws.std(ddof=1):.1f}" for draws in values))
 
 
-def redraw(shared):
+def redraw(shared, unseen):
     classes = "01_TUMOR,02_STROMA,03_COMPLEX,04_LYMPHO,05_DEBRIS"
-    slide = made_slide(shared, "kather07.svs", f"--mpp {MPP} --objective 20 --glob *{UNSEEN}_* --classes {classes}")
+    slide = made_slide(shared, "biopsy.svs", f"--mpp {MPP} --objective 20 --glob *{unseen}* --classes {classes}")
     results = Results(fresh_results(slide))
     shutil.rmtree(results.workspace / "features", ignore_errors=True)
     summary = results.summary(slide.stem)
@@ -157,8 +157,8 @@ def redraw(shared):
             row(f"{title} scattered labels: key to redrawn map", statistics.median(times), max(times))
 
 
-def worklist(shared, count=5000):
-    laid_out(shared / "data/kather2016")
+def worklist(shared, unseen, count=5000):
+    laid_out(shared / "data/kather2016", unseen)
     source, many = fresh_results(Path("unseen.tiff"), tissue="unseen.png") / "unseen", Results(Path("many-results"))
     if not many.folder.exists():
         fields = json.loads((source / "summary.json").read_text())
@@ -192,9 +192,11 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (corrections, redraw, worklist)}
     parser = arguments(__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument("--slide", default="07", help="the one to hold out")
     options = parser.parse_args()
-    enter(options.work)
+    unseen = f"HE-{options.slide}"
+    enter(options.work / f"viewer-{options.slide}")
     if not MODEL.exists():
-        train(options.shared / "data/kather2016")
+        train(options.shared / "data/kather2016", unseen)
     for name in options.parts:
-        parts[name](options.shared)
+        parts[name](options.shared, unseen)

@@ -4,7 +4,9 @@ import numpy as np
 
 from wsi_npc.geometry import Floats, Integers, Mask
 
-_CANDIDATES, _MOST_COMPARED = 2000, 500
+_MOST_COMPARED = 1000
+_LABELS_FOR_DOUBT = 50
+_REACH = 0.3  # in cosine distance
 
 
 def directions(features: Floats, like: Floats) -> Floats:
@@ -15,16 +17,25 @@ def directions(features: Floats, like: Floats) -> Floats:
 
 
 def offered_row(features: Floats, probabilities: Floats, labelled: Mask, eligible: Mask) -> int | None:
-    """A patch that the head is unsure of, and that is unlike those already labelled."""
-    ranked = np.sort(probabilities)
-    doubt = 1 - (ranked[:, -1] - ranked[:, -2])
-    rows = np.flatnonzero(eligible & ~labelled)
-    rows = rows[np.argsort(-doubt[rows], kind="stable")[:_CANDIDATES]]
+    """The patch that stands for the most tissue which no label stands for yet.
+
+    As labels add up, tissue counts more the less sure the head is of it. Doubt is a poor guide at first, because a
+    model's worst mistakes on a new slide are confident ones.
+    """
+    count, rows = int(labelled.sum()), np.flatnonzero(eligible & ~labelled)
     if not len(rows):
         return None
+    rows = np.random.default_rng(count).permutation(rows)[:_MOST_COMPARED]
+    ranked = np.sort(probabilities[rows])
+    doubt = (1 - ranked[:, -1] + ranked[:, -2]) ** min(2, count / _LABELS_FOR_DOUBT)
     candidates, known = directions(features[rows], features), directions(features[labelled][-_MOST_COMPARED:], features)
-    novelty = 1 - (candidates @ known.T).max(1, initial=0)
-    return int(rows[np.argmax(doubt[rows] * novelty)])
+    covered = _nearness(candidates, known).max(1, initial=0)
+    gains = np.maximum(_nearness(candidates, candidates) - covered, 0) @ doubt
+    return int(rows[gains.argmax()])
+
+
+def _nearness(ones: Floats, others: Floats) -> Floats:
+    return np.exp((ones @ others.T - 1) / _REACH)
 
 
 def most_alike(wanted: Floats, candidates: Floats, count: int) -> tuple[Integers, Floats]:
