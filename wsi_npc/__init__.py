@@ -11,13 +11,18 @@ from wsi_npc.settings import Compute, Labelling, Scale, Scoring, Selection
 from wsi_npc.version import __version__
 
 if TYPE_CHECKING:
+    from wsi_npc.api.adapting import adapt
     from wsi_npc.api.calibrating import calibrate
     from wsi_npc.api.classifying import classify
     from wsi_npc.api.demonstrating import demo
     from wsi_npc.api.describing import info
+    from wsi_npc.api.embedding import embed
     from wsi_npc.api.evaluating import evaluate
     from wsi_npc.api.explaining import explain
-    from wsi_npc.api.importing import import_patches
+    from wsi_npc.api.fetching import fetch_encoder
+    from wsi_npc.api.importing import import_features, import_patches
+    from wsi_npc.api.model_importing import import_model
+    from wsi_npc.api.notebook import open_slide
     from wsi_npc.api.profiling import profile
     from wsi_npc.api.splitting import split
     from wsi_npc.api.tiling import tile
@@ -41,13 +46,19 @@ __all__ = [
     "StoreError",
     "WsiNpcError",
     "__version__",
+    "adapt",
     "calibrate",
     "classify",
     "demo",
+    "embed",
     "evaluate",
     "explain",
+    "fetch_encoder",
+    "import_features",
+    "import_model",
     "import_patches",
     "info",
+    "open_slide",
     "profile",
     "run_study",
     "split",
@@ -59,13 +70,19 @@ __all__ = [
 _HOMES = {
     "PatchSet": "store.patch_set",
     "Store": "store.store",
+    "adapt": "api.adapting",
     "calibrate": "api.calibrating",
     "classify": "api.classifying",
     "demo": "api.demonstrating",
+    "embed": "api.embedding",
     "evaluate": "api.evaluating",
     "explain": "api.explaining",
+    "fetch_encoder": "api.fetching",
+    "import_features": "api.importing",
+    "import_model": "api.model_importing",
     "import_patches": "api.importing",
     "info": "api.describing",
+    "open_slide": "api.notebook",
     "profile": "api.profiling",
     "run_study": "studies.running",
     "split": "api.splitting",

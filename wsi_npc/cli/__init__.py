@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import wsi_npc
-from wsi_npc.cli import data_commands, model_commands, slide_commands, terminal
+from wsi_npc.cli import data_commands, encoder_commands, model_commands, slide_commands, terminal
 from wsi_npc.errors import InputError, WsiNpcError, describe_os_error
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for group in (data_commands, model_commands, slide_commands):
+for group in (data_commands, model_commands, slide_commands, encoder_commands):
     for name, command in group.COMMANDS.items():
         app.command(name)(command)
 
