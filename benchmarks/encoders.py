@@ -1,10 +1,11 @@
-"""What int8 and bf16 do to an encoder's speed, its features and a linear probe, on Kather's patches.
+"""What reduced precision does to an encoder's speed, its features and a linear probe, on Kather's patches.
 
 python benchmarks/encoders.py resnet50 dinov2-small
 """
 
 import re
 import time
+from functools import partial
 
 import cv2
 import numpy as np
@@ -15,8 +16,9 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from wsi_npc.machine import threaded_map
 from wsi_npc.runtimes.embedder import Embedder, EncoderRequest
-from wsi_npc.runtimes.features import cosines, one_by_one
+from wsi_npc.runtimes.features import cosines
 from wsi_npc.tiling.resize import resized
 
 EVERY, PLAIN_BATCH = 4, 32
@@ -37,6 +39,10 @@ def cpu_timed(work, patches):
     return result, 1000 * (time.process_time() - started) / len(patches)
 
 
+def on_all_cores(extractor, patches):
+    return np.concatenate(list(threaded_map(extractor, patches[:, None])))
+
+
 @torch.inference_mode()
 def plain_pytorch(encoder, patches):
     return encoder(torch.from_numpy(patches).permute(0, 3, 1, 2).contiguous() / 255).numpy()
@@ -52,9 +58,9 @@ def report(name, patches, labels, slides):
     plain_pytorch(encoder, patches[:2])
     reference, plain_ms = cpu_timed(lambda batch: plain_pytorch(encoder, batch), patches[:PLAIN_BATCH])
     row(name, "PyTorch fp32, batch 32", plain_ms, "", "", "", "")
-    for precision in ("fp32", "bf16", "auto"):
+    for precision in ("fp32", "auto"):
         extractor = Embedder(name, precision, "cpu").extractor(len(patches), patches.__getitem__)
-        features, ms = cpu_timed(lambda batch, extractor=extractor: one_by_one(extractor, batch), patches)
+        features, ms = cpu_timed(partial(on_all_cores, extractor), patches)
         similar = cosines(features[: len(reference)], reference)
         if precision == "fp32":
             reference = features

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,8 +16,8 @@ from wsi_npc.models.card import read_card
 from wsi_npc.runtimes import int8_encoders
 from wsi_npc.runtimes.drawn_patches import drawn_patches
 from wsi_npc.runtimes.embedder import Embedder, EncoderRequest
-from wsi_npc.runtimes.features import EncoderFacts, Extractor, cosines
-from wsi_npc.runtimes.runtime import Numerics
+from wsi_npc.runtimes.features import EncoderFacts, Extractor, checked_extractor, cosines
+from wsi_npc.runtimes.runtime import EXACT, Numerics
 
 
 @pytest.fixture(autouse=True)
@@ -47,22 +48,32 @@ def test_features_are_timms_own_and_int8_stays_close(cohort, monkeypatch, archit
     np.testing.assert_allclose(exact, expected, atol=1e-3)
     reduced = embedder.features(patches)
     assert "int8" in embedder.extractor(len(patches), patches.__getitem__).precision
-    assert cosines(reduced, expected).min() > 0.99 and (reduced != exact).any(1).tolist() == [True] * 75 + [False]
+    assert cosines(reduced, expected).min() > 0.99 and (reduced != exact).any(1).mean() > 0.5
     assert embedder.features(patches[:0]).shape == (0, embedder.width)
 
 
-def test_a_precision_that_disagrees_is_not_used_and_an_overflow_is_redone():
+def test_textured_and_faint_patches_each_get_the_fastest_precision_that_agrees():
+    facts = EncoderFacts(name="", identity="", input_size=8, width=3, gmac=0)
+    patches = np.concatenate([noise(4, 8) // 2 + 100, np.full((2, 8, 8, 3), 200, np.uint8)])
+    fastest, mixed, halved = Numerics("bf16", int8=True), Numerics("fp32", int8=True), Numerics("bf16")
+
+    def errors_of_features(errors, sample=patches):
+        def runtime(numerics):
+            return lambda batch: (batch[:, 0, 0] + np.float32([errors.get(numerics, 0), 0, 0]),)
+
+        extractor = checked_extractor(facts, SimpleNamespace(runtime=runtime), [fastest, halved], sample)
+        return (extractor(patches) - patches[:, 0, 0])[:, 0].tolist()
+
+    assert errors_of_features({fastest: 1, mixed: 2, halved: 3}) == [1] * 4 + [2] * 2
+    assert errors_of_features({fastest: 200, mixed: 200, halved: 3}) == [3] * 6
+    assert errors_of_features({fastest: np.nan, mixed: 200, halved: 200}) == [0] * 6
+    assert errors_of_features({fastest: 1, mixed: 2}, patches[:5]) == [1] * 4 + [0] * 2
+
+
+def test_an_overflow_is_redone():
     facts, patches = EncoderFacts(name="", identity="", input_size=8, width=3, gmac=0), noise(4, 8)
-
-    def exact(batch):
-        return (batch[:, 0, 0].astype(np.float32),)
-
-    def off_by(errors):
-        return Extractor(facts, exact, (Numerics("bf16"), lambda batch: (exact(batch)[0] + errors,)))
-
-    (expected,) = exact(patches)
-    assert off_by(1).agrees_on(patches, expected) and not off_by(np.array([90, 0, 0])).agrees_on(patches, expected)
-    assert np.array_equal(off_by(np.inf)(patches), expected)
+    backend = SimpleNamespace(runtime=lambda kind: lambda batch: (batch[:, 0, 0] + (0 if kind == EXACT else np.inf),))
+    assert np.array_equal(Extractor(facts, backend, Numerics("fp16"))(patches), patches[:, 0, 0])
 
 
 def test_a_rerun_needs_no_torch_and_the_cache_follows_the_files():

@@ -16,8 +16,8 @@ from wsi_npc.geometry import Floats, Pixels
 from wsi_npc.machine import resolve_device, threaded_map
 from wsi_npc.models.architecture import USUAL_INPUT
 from wsi_npc.models.encoders.catalogue import LOCAL_PREFIX, folder_digests, weights_digests
-from wsi_npc.runtimes.features import EncoderFacts, Extractor, one_by_one, textured
-from wsi_npc.runtimes.runtime import EXACT, Backend, evenly_spaced
+from wsi_npc.runtimes.features import EncoderFacts, Extractor, checked_extractor
+from wsi_npc.runtimes.runtime import Backend, evenly_spaced
 from wsi_npc.settings import Precision, StrPath
 
 if TYPE_CHECKING:
@@ -79,21 +79,14 @@ class Embedder:
         self.name, self.identity = self._facts.name, self._facts.identity
         self.width, self.input_size = self._facts.width, self._facts.input_size
         self.batch_size = self._backend.batch_size(self._facts.gmac)
-        self._exact = self._backend.runtime(EXACT)
         self._reductions = self._backend.reductions(precision)
 
     def extractor(self, count: int = 0, sample: Callable[[list[int]], Pixels] | None = None) -> Extractor:
         """For one slide of `count` patches: in the fastest precision in which a `sample` of them agrees with fp32."""
-        exact = Extractor(self._facts, self._exact)
         if not self._reductions or sample is None or count < _WORTH_REDUCING:
-            return exact
-        patches = textured(sample(evenly_spaced(count, _SAMPLE_PATCHES)), self.input_size)
-        expected = one_by_one(exact, patches)
-        for numerics in self._reductions:
-            reduced = Extractor(self._facts, self._exact, (numerics, self._backend.runtime(numerics)))
-            if reduced.agrees_on(patches, expected):
-                return reduced
-        return exact
+            return Extractor(self._facts, self._backend)
+        patches = sample(evenly_spaced(count, _SAMPLE_PATCHES))
+        return checked_extractor(self._facts, self._backend, self._reductions, patches)
 
     def features(self, patches: Pixels) -> Floats:
         """N × width for N uint8 patches in memory, on all cores. For a stream of batches, take an `extractor`."""

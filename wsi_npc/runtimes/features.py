@@ -5,12 +5,15 @@ import numpy as np
 
 from wsi_npc.geometry import Floats, Mask, Pixels
 from wsi_npc.machine import threaded_map
-from wsi_npc.runtimes.runtime import EXACT, Numerics, Runtime
+from wsi_npc.runtimes.runtime import EXACT, Backend, Numerics, Runtime
 from wsi_npc.schema import Strict
 from wsi_npc.tiling.resize import resize_patches
 
-_LEAST_COSINE_ON_SAMPLE = 0.992  # leaves room for the other patches to stay above 0.99
-_FLAT = 3.0  # the mean step in grey levels from one row of pixels to the next
+# A sample must do better than 0.99, to leave room for the other patches. Faint ones vary more.
+_LEAST_COSINE, _LEAST_COSINE_IF_FAINT = 0.992, 0.997
+_FAINT = 3.0  # the mean step in grey levels from one row of pixels to the next
+_FEWEST_SAMPLED = 2
+_GLASS, _GLASS_NOISE = 238, 0.5
 
 
 class EncoderFacts(Strict):
@@ -29,29 +32,30 @@ def cosines(first: Floats, second: Floats) -> Floats:
     return np.where(same, 1, (first64 * second64).sum(1) / np.maximum(lengths, 1e-30)).astype(np.float32)
 
 
-def _flat(patches: Pixels) -> Mask:
-    """Glass, fat and deep blur, where rounding would be most of what a network sees."""
-    return np.array([cv2.norm(patch[1:], patch[:-1], cv2.NORM_L1) / patch.size < _FLAT for patch in patches], bool)
+def _faint(patches: Pixels) -> Mask:
+    """Glass, fat and blur, where rounding is much of what a network sees."""
+    return np.array([cv2.norm(patch[1:], patch[:-1], cv2.NORM_L1) / patch.size < _FAINT for patch in patches], bool)
 
 
 class Extractor:
-    """Gives N × width float32 features for uint8 patches of any size, from any thread."""
+    """Gives N × width float32 features for uint8 patches of any size, from any thread.
 
-    def __init__(self, facts: EncoderFacts, exact: Runtime, reduced: tuple[Numerics, Runtime] | None = None) -> None:
-        numerics, self._first = reduced or (EXACT, exact)
-        self._facts, self._exact, self.precision = facts, exact, str(numerics)
+    `precision` names the numerics of patches that are not faint.
+    """
+
+    def __init__(
+        self, facts: EncoderFacts, backend: Backend, textured: Numerics = EXACT, faint: Numerics = EXACT
+    ) -> None:
+        self._facts, self.precision = facts, str(textured)
+        self._exact, self._for_textured, self._for_faint = map(backend.runtime, (EXACT, textured, faint))
 
     def __call__(self, patches: Pixels) -> Floats:
         patches = resize_patches(patches, self._facts.input_size)
-        features = np.full((len(patches), self._facts.width), np.nan, np.float32)
-        if self._first is not self._exact:
-            _fill(features, self._first, patches, ~_flat(patches))
-        # What is left, and whatever overflowed.
-        _fill(features, self._exact, patches, ~np.isfinite(features.sum(1)))
+        features, faint = np.empty((len(patches), self._facts.width), np.float32), _faint(patches)
+        _fill(features, self._for_textured, patches, ~faint)
+        _fill(features, self._for_faint, patches, faint)
+        _fill(features, self._exact, patches, ~np.isfinite(features.sum(1)))  # whatever overflowed
         return features
-
-    def agrees_on(self, patches: Pixels, exact: Floats) -> bool:
-        return bool(len(patches) and cosines(one_by_one(self, patches), exact).min() >= _LEAST_COSINE_ON_SAMPLE)
 
 
 def _fill(features: Floats, runtime: Runtime, patches: Pixels, chosen: Mask) -> None:
@@ -59,12 +63,27 @@ def _fill(features: Floats, runtime: Runtime, patches: Pixels, chosen: Mask) -> 
         (features[chosen],) = runtime(patches if chosen.all() else patches[chosen])
 
 
-def textured(patches: Pixels, size: int) -> Pixels:
-    """Those that a reduced precision would be used for."""
-    patches = resize_patches(patches, size)
-    return patches[~_flat(patches)]
+def checked_extractor(facts: EncoderFacts, backend: Backend, reductions: list[Numerics], sample: Pixels) -> Extractor:
+    """Textured and faint patches each get the fastest numerics in which those of the sample agree with fp32."""
+    sample = resize_patches(sample, facts.input_size)
+    is_faint = _faint(sample)
+    textured = faint = EXACT
+    if (~is_faint).sum() >= _FEWEST_SAMPLED:
+        textured = _fastest(backend, reductions, sample[~is_faint], _LEAST_COSINE)
+    if is_faint.sum() >= _FEWEST_SAMPLED:
+        # The early layers, which int8 leaves alone, are where bf16 loses faint texture. Glass is the hardest case.
+        gentler = [Numerics("fp32", int8=True) if numerics.int8 else numerics for numerics in reductions]
+        glass = np.random.default_rng(0).normal(_GLASS, _GLASS_NOISE, sample[:1].shape).astype(np.uint8)
+        faint = _fastest(backend, gentler, np.concatenate([sample[is_faint], glass]), _LEAST_COSINE_IF_FAINT)
+    return Extractor(facts, backend, textured, faint)
 
 
-def one_by_one(extractor: Extractor, patches: Pixels) -> Floats:
-    """On all cores."""
-    return np.concatenate([extractor(patches[:0]), *threaded_map(extractor, patches[:, None])])
+def _fastest(backend: Backend, candidates: list[Numerics], patches: Pixels, least_cosine: float) -> Numerics:
+    def features_in(numerics: Numerics) -> Floats:
+        return np.concatenate([features for (features,) in threaded_map(backend.runtime(numerics), patches[:, None])])
+
+    exact = features_in(EXACT)
+    for numerics in candidates:
+        if cosines(features_in(numerics), exact).min() >= least_cosine:
+            return numerics
+    return EXACT

@@ -1,6 +1,7 @@
 """A PyTorch network, for a GPU and for predictions during training."""
 
 import threading
+from functools import cache, partial
 
 import torch
 from torch import nn
@@ -40,7 +41,7 @@ class TorchRuntime:
 class TorchBackend:
     def __init__(self, network: nn.Module, device: str) -> None:
         torch.backends.cudnn.allow_tf32 = False  # so that fp32 is what a CPU gives
-        self._network, self._device = network, device
+        self._runtime = cache(partial(TorchRuntime, network, device))
 
     def reductions(self, precision: Precision) -> list[Numerics]:
         if precision == "fp32":
@@ -48,7 +49,7 @@ class TorchBackend:
         return [Numerics("bf16" if precision == "bf16" else "fp16")]
 
     def runtime(self, numerics: Numerics) -> Runtime:
-        return TorchRuntime(self._network, self._device, numerics)
+        return self._runtime(numerics)
 
     def batch_size(self, gmac: float) -> int:
         return _GPU_BATCH
