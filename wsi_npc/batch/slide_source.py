@@ -1,7 +1,7 @@
 """A slide of a batch: its file, its row of the manifest, and whether earlier outputs still fit it."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -104,10 +104,20 @@ def slide_sources(
     override_mpp: bool,
     tissue: StrPath | None = None,
 ) -> list[SlideSource]:
+    return sources_of(find_slides(paths), manifest, slide_mpp, override_mpp, tissue)
+
+
+def sources_of(
+    files: Sequence[SlideFile],
+    manifest: Manifest | None,
+    slide_mpp: float | None,
+    override_mpp: bool,
+    tissue: StrPath | None = None,
+) -> list[SlideSource]:
     require_range("--slide-mpp", slide_mpp, *MPP_RANGE)
     if override_mpp and slide_mpp is None:
         raise InputError("--override-mpp needs the resolution to use. Add --slide-mpp.")
-    files, sources = find_slides(paths), []
+    sources = []
     given = {} if tissue is None else match_tissue(Path(tissue), [file.slide_id for file in files])
     for file in files:
         row = listed_record(manifest, file.slide_id) if manifest else None
