@@ -70,6 +70,18 @@ def test_textured_and_faint_patches_each_get_the_fastest_precision_that_agrees()
     assert errors_of_features({fastest: 1, mixed: 2}, patches[:5]) == [1] * 4 + [0] * 2
 
 
+def test_a_poor_edge_patch_does_not_cost_the_rest_their_precision():
+    facts, patches = EncoderFacts(name="", identity="", input_size=64, width=3, gmac=0), noise(4, 64) // 2 + 100
+    patches[0, :, :24] = 240
+
+    def runtime(numerics):
+        on_edge, elsewhere = (0, 0) if numerics == EXACT else (200, 1) if numerics.floats == "bf16" else (2, 2)
+        return lambda batch: (batch[:, 0, 0] + np.where(batch[:, 0, 0, :1] == 240, on_edge, elsewhere) * [1.0, 0, 0],)
+
+    extractor = checked_extractor(facts, SimpleNamespace(runtime=runtime), [Numerics("bf16", int8=True)], patches)
+    assert (extractor(patches) - patches[:, 0, 0])[:, 0].tolist() == [2, 1, 1, 1]
+
+
 def test_an_overflow_is_redone():
     facts, patches = EncoderFacts(name="", identity="", input_size=8, width=3, gmac=0), noise(4, 8)
     backend = SimpleNamespace(runtime=lambda kind: lambda batch: (batch[:, 0, 0] + (0 if kind == EXACT else np.inf),))
