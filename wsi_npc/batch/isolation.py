@@ -172,6 +172,9 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     outbox, sending, numbers = os.fdopen(os.dup(1), "wb"), threading.Lock(), itertools.count()
     os.dup2(2, 1)
+    # On Windows, loading a DLL can hang while another thread waits on the standard input.
+    inbox = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def send(*message: object) -> None:
         with sending, suppress(OSError):
@@ -198,7 +201,7 @@ def serve() -> None:
         import_module(module)
     jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
     # The pipe closes when the parent dies, and an orphan must not go on writing.
-    threading.Thread(target=_receive, args=(sys.stdin.buffer, jobs, lambda: os._exit(1)), daemon=True).start()
+    threading.Thread(target=_receive, args=(inbox, jobs, lambda: os._exit(1)), daemon=True).start()
     while True:
         job = jobs.get()
         send("started")

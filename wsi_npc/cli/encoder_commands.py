@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import wsi_npc
 from wsi_npc.cli import options as o
 from wsi_npc.settings import MODEL
 
@@ -21,9 +22,7 @@ def import_model(
 
     TorchScript can run code, so import only models that you trust. No other command loads it.
     """
-    from wsi_npc.api import model_importing
-
-    model_importing.import_model(source, out, overwrite=overwrite)
+    wsi_npc.import_model(source, out, overwrite=overwrite)
 
 
 def fetch_encoder(
@@ -33,9 +32,7 @@ def fetch_encoder(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Download an encoder into a folder, to carry to an offline machine."""
-    from wsi_npc.api import fetching
-
-    fetching.fetch_encoder(name, out, input_size=input_size, overwrite=overwrite)
+    wsi_npc.fetch_encoder(name, out, input_size=input_size, overwrite=overwrite)
 
 
 COMMANDS: dict[str, Callable[..., None]] = {"import-model": import_model, "fetch-encoder": fetch_encoder}
