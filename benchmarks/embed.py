@@ -15,7 +15,6 @@ import numpy as np
 from common import WSI_NPC, arguments, enter, header, made_slide, row, timed
 
 import wsi_npc
-from wsi_npc.api.notebook import open_slide
 
 PEERS = Path(__file__).with_name("embed_peers.py").absolute()
 
@@ -40,7 +39,7 @@ def peer_rate(python, peer, slide, name):
 def least_cosine(features, slide, name):
     """Against the encoder's own library, on patches from all over the slide."""
     rows = np.linspace(0, len(features) - 1, 64, dtype=int)
-    with open_slide(slide) as opened:
+    with wsi_npc.open_slide(slide) as opened:
         np.save("patches.npy", [patch.pixels for number, patch in enumerate(opened.patches()) if number in rows])
     rate = peer_rate(sys.executable, "plain", "patches.npy", name)
     ours, theirs = features.take(rows), np.load("features.npy")

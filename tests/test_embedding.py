@@ -87,6 +87,9 @@ def test_a_store_gains_pixels_and_features_side_by_side_and_loses_stale_ones(coh
     embed(slide, encoder=model, precision="fp32")
     first = only_features("patches.zarr", "s1")
     assert embed(slide).skipped == ["s1"]
+    shutil.rmtree(first.folder)
+    assert embed(slide, encoder=model, precision="fp32").done == ["s1"]
+    np.testing.assert_allclose(first.read(), only_features(embedded / "bare.zarr", "s1").read(), atol=1e-4)
     assert wsi_npc.tile(slide, scale=SCALE).done == ["s1"]
     stored, tiled = Store("patches.zarr").slides["s1"], Store(cohort / "patches.zarr").slides["s1"]
     np.testing.assert_array_equal(stored.patches(range(len(tiled))), tiled.patches(range(len(tiled))))

@@ -74,9 +74,7 @@ def embed(
 ) -> None:
     """Store an encoder's features for every patch of slides, or of a store."""
     o.start_worker_early(paths, cutting["compute"].scheduler, "wsi_npc.api.embedding", "wsi_npc.slides.slide", "zarr")
-    from wsi_npc.api.embedding import embed
-
-    report = embed(
+    report = wsi_npc.embed(
         paths,
         out,
         encoder=encoder,
@@ -115,14 +113,14 @@ def import_folder(
     site_column: o.Column = None,
 ) -> None:
     """Import labelled patches, or CLAM's, TRIDENT's or STAMP's features, into a store."""
-    from wsi_npc.api.importing import holds_features, import_features
+    from wsi_npc.api.importing import holds_features
 
     columns = o.columns(slide_column, patient_column, label_column, site_column)
     shared: dict[str, Any] = {"mpp": mpp, "patch_size": patch_size, "manifest": manifest, "columns": columns}
     if holds_features(folder):
         if slide_id or ignore_class or compress != "none":
             raise InputError("--slide-id, --ignore-class and --compress are for images. An .h5 file's name is its ID.")
-        finish(import_features(folder, out, encoder=encoder, overwrite=overwrite, **shared))
+        finish(wsi_npc.import_features(folder, out, encoder=encoder, overwrite=overwrite, **shared))
     if encoder:
         raise InputError(f"--encoder names what made .h5 files, and there are none in {folder}. Leave it out.")
     ignored = ignore_class or ()

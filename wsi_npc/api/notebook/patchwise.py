@@ -111,7 +111,9 @@ class SlidePredictions:
         self.classes, self.coords, self.extent = result.facts.classes, result.coords, result.facts.grid.extent
         self.probabilities, self.unfamiliar = result.probabilities, result.strangeness > 1
         self.labels = np.array(self.classes)[result.labels]
-        self.call, self.score, self.reason = (call.name, call.score, call.reason) if call else (None, None, None)
+        self.call = call.name if call else None
+        self.score = call.score if call else None
+        self.reason = call.reason if call else None
         self.notices = summary.notices
 
     def __len__(self) -> int:

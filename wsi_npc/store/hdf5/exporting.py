@@ -90,7 +90,7 @@ class ExportFolder:
             return slide.array("coords")
         if slide.metadata.source_mpp is None:
             raise SlideError("STAMP's coordinates are in µm, and its resolution is unknown. Use --layout trident.")
-        return slide.array("coords") * slide.metadata.source_mpp
+        return np.asarray(slide.array("coords") * slide.metadata.source_mpp)
 
     def _blocks(self, features: StoredFeatures) -> Iterator[NDArray[Any]]:
         for start in range(0, len(features), ROWS_AT_ONCE):
