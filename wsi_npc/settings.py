@@ -1,7 +1,7 @@
 """The settings that users choose. This module imports nothing heavy, so the command line can show their defaults."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +10,7 @@ from wsi_npc.errors import InputError
 StrPath = str | Path
 Precision = Literal["auto", "fp32", "bf16"]
 Compression = Literal["none", "jpeg"]
+Layout = Literal["trident", "clam", "stamp"]
 Frame = Literal["canvas", "qupath", "cytomine"]
 SplitUnit = Literal["patient", "slide", "site", "patch"]
 SplitBy = Literal[SplitUnit, "folder"]
@@ -18,10 +19,12 @@ TestedSubset = Literal["test", "val", "all"]
 SUBSETS = ("train", "val", "test")
 SUBSET_NAMES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"} | {s: s for s in SUBSETS}
 DEFAULT_MPP = 0.5
+MPP_TIMES_OBJECTIVE = 10.0  # 20× is about 0.5 µm/px
 DEFAULT_POSITIVE = "NPC"
 MPP_RANGE = (0.05, 20.0)
 PATCH_SIZE_RANGE = (16, 4096)
 STORE, SPLITS, MODEL = Path("patches.zarr"), Path("splits.csv"), Path("model")
+SETTLE_SECONDS = 10.0
 EVALUATION, RESULTS, DEMO = Path("evaluation"), Path("results"), Path("wsi-npc-demo")
 
 
@@ -48,6 +51,10 @@ class Scale:
     @property
     def known(self) -> bool:
         return self.mpp is not None or self.objective is not None
+
+    def or_usual(self) -> "Scale":
+        """For cutting slides, which needs some resolution."""
+        return self if self.known else replace(self, mpp=DEFAULT_MPP)
 
     def __str__(self) -> str:
         rule = f"{self.mpp:g} µm/px" if self.mpp else f"{self.objective:g}×" if self.objective else "an unknown scale"

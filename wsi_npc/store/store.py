@@ -1,5 +1,6 @@
 """A patch store: a Zarr group per slide, all cut with the same settings."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -16,20 +17,22 @@ from wsi_npc.ownership import Claim, refuse_foreign_folder
 from wsi_npc.publishing import Publisher
 from wsi_npc.settings import Scale, StrPath
 from wsi_npc.store import arrays
+from wsi_npc.store.features import FEATURES, StoredEncoder
+from wsi_npc.store.previews import remove_preview
 from wsi_npc.store.schema import SlideMetadata, StoreMetadata, StoreSettings, read_metadata, write_metadata
 from wsi_npc.store.slide import StoredSlide
 
 # What we write in a slide's group. Anything else there is the user's.
 _MEMBERS = frozenset(
     {arrays.METADATA, "patches", "coords", "labels", "tissue", "blur", "unread", "blurred", "subset", "pixel_hash"}
-    | {"ink", "under_ink", "too_sparse", "overview"}
+    | {"ink", "under_ink", "too_sparse", "overview", "hues", FEATURES}
 )
 
 
 class Store:
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
-        if not (self.path / arrays.METADATA).is_file():
+        if not is_store(self.path):
             raise StoreError(f"There is no patch store at {path}. Make one with `wsi-npc tile` or `wsi-npc import`.")
         self.settings = read_metadata(self.path, StoreMetadata).settings
 
@@ -68,6 +71,7 @@ class Store:
                 "Choose another --out, or name all of its slides."
             )
         for name in held:
+            remove_preview(self.path, name, self.preview_digest(name))
             with self._publisher(name).draft(partial(self._claim, name)):
                 pass  # leaves only the user's own files
             if not any((self.path / name).iterdir()):
@@ -94,6 +98,13 @@ class Store:
             raise arrays.damaged(folder, "was cut with other settings than the rest")
         return StoredSlide(folder, metadata)
 
+    def find_if_sound(self, slide_id: str) -> StoredSlide | None:
+        """None also where its attributes are damaged."""
+        try:
+            return self.find(slide_id)
+        except StoreError:
+            return None
+
     @cached_property
     def slides(self) -> dict[str, StoredSlide]:
         return {name: slide for name in self.slide_ids() if (slide := self.find(name)) is not None}
@@ -102,6 +113,13 @@ class Store:
     def classes(self) -> list[str]:
         """The classes that some patch has, in one spelling each."""
         return sorted(spellings(name for slide in self.slides.values() for name in slide.present_classes).values())
+
+    def encoders(self) -> list[tuple[StoredEncoder, int]]:
+        """Each encoder with the number of slides that have its features, the commonest first."""
+        held = [encoder for slide in self.slides.values() for encoder in slide.encoders]
+        named = {encoder.identity: encoder for encoder in held}
+        counts = Counter(encoder.identity for encoder in held)
+        return [(named[identity], count) for identity, count in counts.most_common()]
 
     def labels(self, slide: StoredSlide, classes: Sequence[str] | None = None) -> Integers:
         """A slide's labels as indices into `classes` (the store's by default); other classes become −1."""
@@ -142,6 +160,22 @@ class Store:
             if Store(self.path).settings != self.settings:
                 raise StoreError(f"Another run replaced {self.path} with other settings. Choose another --out.")
 
+    @contextmanager
+    def feature_draft(self, slide: StoredSlide, identity: str) -> Iterator[Path]:
+        """Yield a folder to fill, which becomes the slide's features from one encoder. Hold the slide's lock."""
+        with self.member_draft(slide, f"{FEATURES}/{identity}") as folder:
+            yield folder
+            if not slide.has(FEATURES):
+                arrays.write_group(slide.folder / FEATURES, {})
+
+    @contextmanager
+    def member_draft(self, slide: StoredSlide, name: str) -> Iterator[Path]:
+        """Yield a folder to fill, which becomes one array of a finished slide. Hold the slide's lock."""
+        target = slide.folder / name
+        publisher = Publisher(target, self.workspace / digest(slide.folder.name, name))
+        with publisher.draft(lambda: Claim(target, frozenset(arrays.file_names(target)))) as folder:
+            yield folder
+
     def unify_classes(self) -> None:
         """Give every slide the same class list, so that labels read with plain Zarr mean the same everywhere."""
         with locked(self.workspace, "/"):
@@ -153,6 +187,10 @@ class Store:
                     # A run beside this one may have added a class since; it will unify them when it ends.
                     if slide is not None and known.issuperset(map(id_key, slide.present_classes)):
                         slide.relabel(slide.metadata, store.classes, store.labels(slide))
+
+
+def is_store(path: Path) -> bool:
+    return (path / arrays.METADATA).is_file()
 
 
 def _is_slide(folder: Path) -> bool:

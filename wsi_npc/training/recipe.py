@@ -13,7 +13,14 @@ from wsi_npc.settings import StrPath
 
 TUNED_FOR_MUON = ("learning_rate", "weight_decay")
 
-Names = Annotated[list[str], BeforeValidator(lambda value: value.split("+") if isinstance(value, str) else value)]
+
+def _as_names(value: object) -> object:
+    if isinstance(value, Path):
+        return [str(value)]
+    return value.split("+") if isinstance(value, str) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_as_names)]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Share = Annotated[float, Field(ge=0, le=1)]
 Strength = Annotated[float, Field(ge=0, le=2)]
@@ -35,6 +42,9 @@ class Recipe(Strict):
 
     `model_fields_set` holds the keys that the user chose, as against those that came with a shipped recipe.
     """
+
+    learner: Annotated[Literal["patches", "relabelling", "attention"], AnyCase] = "patches"
+    labels: Annotated[Literal["outlines", "diagnoses", "both"], AnyCase] = "outlines"
 
     model: Names = Field(default=["dsr-vgg"], min_length=1, max_length=2)
     pretrained: bool = True
@@ -68,10 +78,21 @@ class Recipe(Strict):
     fit_temperature: bool = False
     fit_thresholds: bool = False
 
+    def suggesting(self, values: Mapping[str, Any]) -> "Recipe":
+        """With these values for the keys that the user has not chosen, which stay unchosen."""
+        kept = {key: getattr(self, key) for key in self.model_fields_set}
+        return Recipe.model_construct(self.model_fields_set, **(dict(self) | dict(values) | kept))
+
     @model_validator(mode="after")
     def _consistent(self) -> "Recipe":
         if self.weights and len(self.weights) != len(self.model):
             raise ValueError("`weights` needs one file for each model")
+        if self.learner == "patches" and self.labels == "diagnoses":
+            raise ValueError("to learn from diagnoses alone, use the recipe `diagnoses` or `diagnoses-offline`")
+        if self.learner == "relabelling" and self.hidden:
+            raise ValueError("relabelling fits a linear head, so `hidden` must be 0")
+        if self.learner == "attention" and (self.labels != "diagnoses" or not self.frozen or not self.hidden):
+            raise ValueError("attention needs `labels: diagnoses`, `frozen: true` and a `hidden` width")
         return self
 
 
