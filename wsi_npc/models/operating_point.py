@@ -30,6 +30,9 @@ class Tally(Strict):
     def slides(self) -> int:
         return self.right + self.wrong + self.inconclusive
 
+    def counted(self, mistakes: str) -> str:
+        return f"{self.right} of {self.slides} ({self.wrong} {mistakes}, {self.inconclusive} inconclusive)"
+
 
 class Fit(Strict):
     """What limits were fitted on, and what they achieve there."""
@@ -64,20 +67,13 @@ class OperatingPoint(Strict):
         return self.fit.by == "calibrate" if self.fit else self.slides > 0
 
     def description(self) -> str:
-        if self.fit is None:
+        if not (fit := self.fit):
             return "The call's limits are unfitted: cautious built-in ones, not checked on any patient."
-        diseased, healthy = self.fit.diseased, self.fit.healthy
-        return (
-            f"The call's limits were fitted on {self.fit.source}, from {diseased.patients} patients with and "
-            f"{healthy.patients} without {self.positive}."
-        )
+        patients = f"{fit.diseased.patients} patients with and {fit.healthy.patients} without {self.positive}"
+        return f"The call's limits were fitted on {fit.source}, from {patients}."
 
     def achievement(self) -> str:
-        if self.fit is None:
+        if not (fit := self.fit):
             return ""
-        diseased, healthy = self.fit.diseased, self.fit.healthy
-        return (
-            f"On those, sensitivity is {diseased.right} of {diseased.slides} ({diseased.wrong} missed, "
-            f"{diseased.inconclusive} inconclusive) and specificity {healthy.right} of {healthy.slides} "
-            f"({healthy.wrong} false alarms, {healthy.inconclusive} inconclusive). New patients may do worse."
-        )
+        sensitivity, specificity = fit.diseased.counted("missed"), fit.healthy.counted("false alarms")
+        return f"On those, sensitivity is {sensitivity} and specificity {specificity}. New patients may do worse."
