@@ -15,6 +15,7 @@ def test_the_demo_runs_every_step_and_says_that_it_is_synthetic():
     done = run("demo", "here")
     assert done.returncode == 0 and "$ wsi-npc split" in done.stdout and "synthetic" in done.stdout
     assert [row["call"] for row in read_csv("here/results/slides.csv")] == ["NPC", "benign"]
+    assert [row["call"] for row in read_csv("here/results-from-diagnoses/slides.csv")] == ["NPC", "benign"]
 
 
 @pytest.mark.parametrize(

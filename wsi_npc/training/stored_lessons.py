@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wsi_npc.cohort.diagnoses import DiagnosisMap
+from wsi_npc.cohort.names import id_key
 from wsi_npc.cohort.provenance import Specimen
 from wsi_npc.geometry import Floats, Integers
 from wsi_npc.inference.scanning import score_rows
@@ -40,7 +41,7 @@ class StoredLessons:
         labelled = labelled[capped_sample(patches.labels[labelled], most)]
         names = {int(row): patches.classes[patches.labels[row]] for row in labelled}
         diseased = self.mapping.diseased(specimen.record.label) if self.mapping else None
-        if diseased is not None and (chosen is None or not diseased):
+        if diseased is not None and len(patches) and (chosen is None or not diseased):
             names |= self._from_diagnosis(patches, diseased)
         if not names:
             return None
@@ -52,7 +53,8 @@ class StoredLessons:
     def _from_diagnosis(self, patches: PatchSet, diseased: bool) -> dict[int, str]:
         assert self.mapping is not None
         card, unlabelled = self.model.card, np.flatnonzero(patches.labels < 0)
-        if not len(unlabelled) or (diseased and self.mapping.positive in patches.present_classes()):
+        is_outlined = id_key(self.mapping.positive) in map(id_key, patches.slides[0].present_classes)
+        if not len(unlabelled) or (diseased and is_outlined):
             return {}
         self.model.prepare(patches)
         scored = self.model.score(patches, unlabelled).probabilities, card.classes.index(self.mapping.positive)
