@@ -74,7 +74,7 @@ class ConflictError(InputError):
 
 def result_version(summary: Summary) -> str:
     """Changes with anything in a result, except the day and the software that made it."""
-    return content_digest(summary.model_dump(mode="json", exclude={"made"}))[:12]
+    return content_digest(summary.model_dump(mode="json", exclude={"made"}, exclude_defaults=True))[:12]
 
 
 def possible_calls(summary: Summary) -> list[str]:
