@@ -61,5 +61,7 @@ if __name__ == "__main__":
     for held_out in args.slides:
         parent = args.model or model_without(held_out, kather, args.epochs)
         own = sorted(file for file in kather.glob(f"*/*HE-{held_out}*") if file.parent.name != LEFT_OUT)
-        plain, balanced, new_plain, new_balanced, took = np.mean([one_draw(parent, own, args.labels, s) for s in range(3)], 0)
+        plain, balanced, new_plain, new_balanced, took = np.mean(
+            [one_draw(parent, own, args.labels, s) for s in range(3)], 0
+        )
         row(held_out, *(f"{share:.1%}" for share in (plain, new_plain, balanced, new_balanced)), took)

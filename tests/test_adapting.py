@@ -31,13 +31,15 @@ def lesson_of(cohort, model, slide_id, rename=None):
     return Lesson(specimen, features, names, np.full((1, 3), 1 / 3, np.float32)), pixels
 
 
-def test_no_labels_change_nothing_and_a_new_class_is_learnt_without_the_others(cohort):
-    adapter, (lesson, _) = Adapter(cohort / "model"), lesson_of(cohort, cohort / "model", "s4", {"LHP": "lymphoma"})
+def test_no_labels_change_nothing_and_a_new_class_leaves_the_others(cohort):
+    adapter, (lesson, _) = Adapter(cohort / "model"), lesson_of(cohort, cohort / "model", "s4")
     before = adapter.original.labels(lesson.features)
     assert np.array_equal(adapter.refit(lesson.features[:0], []).labels(lesson.features), before)
-    head = adapter.refit(lesson.features[::5], lesson.class_names[::5])
-    assert head.classes == [*adapter.card.classes, "lymphoma"]
-    assert np.mean(head.labels(lesson.features) == head.numbers_of(lesson.class_names)) > 0.9
+    rng = np.random.default_rng(0)
+    folds = Predictor(cohort / "model").scorer(keep_features=True)(rng.integers(90, size=(30, 64, 64, 3), dtype="u1"))
+    head = adapter.refit(folds.features[:10], ["fold"] * 10, context=lesson.features)
+    assert head.classes == [*adapter.card.classes, "fold"] and set(head.labels(folds.features[10:])) == {4}
+    assert np.mean(head.labels(lesson.features) == before) > 0.97
 
 
 def test_wrong_labels_are_announced(cohort):
@@ -49,7 +51,7 @@ def test_wrong_labels_are_announced(cohort):
         ("the same slides", False),
         ("the validation slides", True),
     ]
-    assert report.drift > 0.3 and "may be worse" in report.sentences()[-1]
+    assert report.drift > 0.05 and "may be worse" in report.sentences()[-1]
 
 
 @pytest.mark.parametrize("hidden", [0, 16])
@@ -103,7 +105,9 @@ def test_diagnoses_alone_adapt_and_leave_the_limits_unfitted(cohort):
 def test_fine_tuning_starts_from_the_parent_and_inherits_its_patients(here, cohort):
     Path("splits.csv").write_text("slide_id,split\ns4,train\ns0,test\n")
     card = wsi_npc.train(start=cohort / "model", epochs=1, changes={"learning_rate": 1e-4})
-    assert card.parent == read_card(cohort / "model").identity and str(cohort) not in Path("model/model.json").read_text()
+    assert (
+        card.parent == read_card(cohort / "model").identity and str(cohort) not in Path("model/model.json").read_text()
+    )
     assert float(read_csv("model/curves.csv")[0]["accuracy"]) > 0.7
     with pytest.raises(LeakError):
         wsi_npc.evaluate()

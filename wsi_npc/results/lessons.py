@@ -15,7 +15,7 @@ from wsi_npc.results.features import open_scan, patch_features, patch_stream
 from wsi_npc.results.folder import Results
 from wsi_npc.results.schema import Summary
 from wsi_npc.settings import Scale
-from wsi_npc.training.lessons import Lesson
+from wsi_npc.training.lessons import CONTEXT_PATCHES, Lesson
 from wsi_npc.training.sampling import capped_sample
 
 _MOST_PER_SLIDE, _MOST_HUES = 1500, 32
@@ -36,11 +36,15 @@ def corrected_lessons(results: Results, model: StoredModel) -> Iterator[Lesson]:
         if not len(rows):
             continue
         rows = rows[capped_sample(painted.labels[rows], _MOST_PER_SLIDE)]
+        others = np.flatnonzero(painted.labels < 0)
+        others = others[:: len(others) // CONTEXT_PATCHES + 1]
+        features = patch_features(summary, coords[np.append(rows, others)], model.predictor)
         yield Lesson(
             Specimen(corrected.record, summary.inputs.fingerprint),
-            patch_features(summary, coords[rows], model.predictor),
+            features[: len(rows)],
             [painted.classes[label] for label in painted.labels[rows]],
             _hues(summary, coords[rows[capped_sample(painted.labels[rows], _MOST_HUES)]]),
+            context=features[len(rows) :] if len(others) else None,
         )
 
 

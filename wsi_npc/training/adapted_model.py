@@ -13,7 +13,7 @@ from wsi_npc.models.card import ModelCard
 from wsi_npc.models.card_migrations import FORMAT_VERSION
 from wsi_npc.models.model_files import CARD, FAMILIARITY, model_file_digests
 from wsi_npc.training.adapter import Adapter
-from wsi_npc.training.lessons import Lesson, joined, measure
+from wsi_npc.training.lessons import Lesson, context_of, joined, measure
 from wsi_npc.version import __version__
 
 
@@ -22,7 +22,7 @@ def write_adapted(
 ) -> ModelCard:
     """Fill an empty folder that will lie at `out`. `others` are only tested on. The parent's limits are dropped."""
     parent, (features, names) = adapter.card, joined(lessons)
-    adapted = adapter.refit(features, names)
+    adapted = adapter.refit(features, names, context_of(lessons))
     parent.check_files(adapter.folder)
     adapted.head.replace_in(adapter.folder, draft)
     hues = np.concatenate([lesson.hues for lesson in lessons])

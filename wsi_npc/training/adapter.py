@@ -27,6 +27,7 @@ _INDEPENDENT_LABELS = 100  # beyond these, labels are mostly each other's neighb
 _MOST_LABELS = 3000
 _NEW_CLASS_HANDICAP = 2
 _STAND_INS = 2048
+_MOST_ANCHORS, _ANCHOR_WEIGHT, _ENOUGH_LABELS, _SURE_LEAD = 1024, 2, 3, 3
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,11 @@ class Adapter:
         along = (vectors @ self._axes.T) * (self._axis_scales - self._scale)
         return np.asarray(vectors * self._scale + along @ self._axes, np.float32)
 
-    def refit(self, features: Floats, class_names: Sequence[str]) -> AdaptedHead:
-        """Always from the model's own head. Each row of features has a class name, which may be a new one."""
+    def refit(self, features: Floats, class_names: Sequence[str], context: Floats | None = None) -> AdaptedHead:
+        """Always from the model's own head. Each row of features has a class name, which may be a new one.
+
+        `context` has the features of other patches of the same slides, whatever their classes.
+        """
         start = self.original.with_classes(class_names)
         if not len(features):
             return start
@@ -93,6 +97,10 @@ class Adapter:
         labels, inputs = labels[rows], start.head.last_inputs(np.asarray(features[rows], np.float32))
         weights = np.bincount(labels)[labels] ** -0.5
         weights *= min(len(rows), (len(rows) * _INDEPENDENT_LABELS) ** 0.5) / weights.sum()
+        if context is not None:
+            anchors, kept, holds = self._anchors(context, np.bincount(labels, minlength=len(start.classes)))
+            inputs = np.concatenate([inputs, start.head.last_inputs(anchors)])
+            labels, weights = np.append(labels, kept), np.append(weights, holds)
 
         last, temperature = start.head.last, start.calibration.temperature
         log_votes = last(inputs) / temperature - np.log(start.calibration.thresholds or 1, dtype=np.float32)
@@ -100,6 +108,18 @@ class Adapter:
         weight = self._whitened(change.weight) * temperature
         moved = Layer.of(last.weight + weight, last.bias + change.bias * temperature - weight @ self._mean)
         return replace(start, head=replace(start.head, last=moved))
+
+    def _anchors(self, context: Floats, label_counts: Integers) -> tuple[Floats, Integers, Floats]:
+        """Features, present labels and weights that hold a class in place while it has few labels of its own.
+
+        Otherwise labels of one class are most cheaply fitted by giving that class to all that is typical of the slide.
+        """
+        anchors = np.asarray(context[:: len(context) // _MOST_ANCHORS + 1], np.float32)
+        labels, logits = self.original.labels(anchors), np.sort(self.original.head.logits(anchors))
+        sureness = np.clip((logits[:, -1] - logits[:, -2]) / self.card.calibration.temperature, 1e-3, _SURE_LEAD)
+        wanted = _ANCHOR_WEIGHT * np.maximum(1 - label_counts[labels] / _ENOUGH_LABELS, 0)
+        weights = wanted * sureness / np.maximum(np.bincount(labels, sureness)[labels], _SURE_LEAD * _ENOUGH_LABELS)
+        return anchors[weights > 0], labels[weights > 0], weights[weights > 0]
 
     def drift(self, adapted: AdaptedHead) -> float:
         """The estimated share of patches like the training data whose label changes."""

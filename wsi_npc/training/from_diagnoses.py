@@ -27,7 +27,7 @@ from wsi_npc.tiling.resize import resize_patches
 from wsi_npc.training.attention import fit_by_attention
 from wsi_npc.training.bags import Bags, ReadFeatures
 from wsi_npc.training.feasibility import feasible_recipe, refuse_unused_keys
-from wsi_npc.training.features import looks_of
+from wsi_npc.training.looks import looks_of
 from wsi_npc.training.loop import Curve
 from wsi_npc.training.recipe import Recipe, load_recipe
 from wsi_npc.training.relabelling import FittedHead, fit_by_relabelling

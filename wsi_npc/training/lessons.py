@@ -11,19 +11,24 @@ from wsi_npc.geometry import Floats, Integers, Mask
 from wsi_npc.models.adaptation import Adaptation, Check
 from wsi_npc.training.adapter import AdaptedHead, Adapter
 
+CONTEXT_PATCHES = 256
 _FOLDS = 4
 _FEWEST_CHECKED = 8
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """Some patches of one slide, in the order of its grid: features and a class name for each, and their hues."""
+    """Some patches of one slide, in the order of its grid: features and a class name for each, and their hues.
+
+    `context` has the features of some of its unlabelled patches.
+    """
 
     specimen: Specimen
     features: Floats
     class_names: list[str]
     hues: Floats
     synthetic: bool = False
+    context: Floats | None = None
 
 
 def patient_of(specimen: Specimen) -> str:
@@ -36,19 +41,24 @@ def joined(lessons: Sequence[Lesson]) -> tuple[Floats, list[str]]:
     return np.concatenate([lesson.features for lesson in lessons]), names
 
 
+def context_of(lessons: Sequence[Lesson]) -> Floats | None:
+    parts = [lesson.context for lesson in lessons if lesson.context is not None]
+    return np.concatenate(parts) if parts else None
+
+
 def measure(adapter: Adapter, adapted: AdaptedHead, lessons: Sequence[Lesson], others: Sequence[Lesson]) -> Adaptation:
     """Cross-validates the lessons within their slides and across their patients, and tests on the `others`."""
     features, names = joined(lessons)
     truth, before = adapted.numbers_of(names), adapter.original.labels(features)
     slides = np.repeat(np.arange(len(lessons)), [len(lesson.features) for lesson in lessons])
     _, patients = np.unique([patient_of(lesson.specimen) for lesson in lessons], return_inverse=True)
-    checks = []
+    checks, context = [], context_of(lessons)
     for on, folds in (("the same slides", _runs(slides, truth)), ("other patients", patients[slides] % _FOLDS)):
         if len(truth) >= _FEWEST_CHECKED and len(np.unique(folds)) > 1:
             after = np.empty_like(before)
             for fold in np.unique(folds):
                 held: Mask = folds == fold
-                head = adapter.refit(features[~held], [names[row] for row in np.flatnonzero(~held)])
+                head = adapter.refit(features[~held], [names[row] for row in np.flatnonzero(~held)], context)
                 after[held] = adapted.numbers_of(head.classes)[head.labels(features[held])]
             checks.append(_check(on, truth, before, after))
     if others:
@@ -62,6 +72,9 @@ def measure(adapter: Adapter, adapted: AdaptedHead, lessons: Sequence[Lesson], o
         new_classes=adapted.classes[len(adapter.original.classes) :],
         checks=checks,
         drift=adapter.drift(adapted),
+        relabelled=None
+        if context is None
+        else float(np.mean(adapted.labels(context) != adapter.original.labels(context))),
     )
 
 

@@ -27,7 +27,7 @@ from wsi_npc.store.features import StoredEncoder
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.training.adapter import AdaptedHead
 from wsi_npc.training.feasibility import feasible_recipe
-from wsi_npc.training.features import looks_of
+from wsi_npc.training.looks import looks_of
 from wsi_npc.training.loop import Curve, Trainer
 from wsi_npc.training.mining import DiagnosedPatches
 from wsi_npc.training.recipe import Recipe

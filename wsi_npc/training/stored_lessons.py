@@ -13,8 +13,8 @@ from wsi_npc.inference.stored_model import StoredModel
 from wsi_npc.store.patch_set import Members, PatchSet
 from wsi_npc.store.slide import StoredSlide
 from wsi_npc.store.store import Store
-from wsi_npc.training.features import looks_of
-from wsi_npc.training.lessons import Lesson
+from wsi_npc.training.lessons import CONTEXT_PATCHES, Lesson
+from wsi_npc.training.looks import looks_of
 from wsi_npc.training.mining import diseased_labels, healthy_labels
 from wsi_npc.training.sampling import capped_sample
 
@@ -46,9 +46,16 @@ class StoredLessons:
         if not names:
             return None
         rows, slide = np.array(sorted(names)), patches.slides[0]
-        features = self._features(slide, patches.patch_number[rows])
-        hues, _ = looks_of(patches, rows)
-        return Lesson(specimen, features, [names[row] for row in rows.tolist()], hues, slide.metadata.synthetic)
+        others = np.flatnonzero(patches.labels < 0) if diseased is not False else rows[:0]
+        others = patches.patch_number[others[:: len(others) // min(most, CONTEXT_PATCHES) + 1]]
+        return Lesson(
+            specimen,
+            self._features(slide, patches.patch_number[rows]),
+            [names[row] for row in rows.tolist()],
+            hues=looks_of(patches, rows)[0],
+            synthetic=slide.metadata.synthetic,
+            context=self._features(slide, others) if len(others) else None,
+        )
 
     def _from_diagnosis(self, patches: PatchSet, diseased: bool) -> dict[int, str]:
         assert self.mapping is not None
