@@ -21,9 +21,11 @@ _STEPS = {
     "train --epochs 6": "Train DSR-VGG.",
     "evaluate": "Test it on the held-out patients.",
     "classify unseen --manifest cohort.csv": "Turn two new slides into heatmaps and calls.",
-    "train --recipe diagnoses-offline --epochs 2 --out from-diagnoses": "Train again, as if there were no outlines.",
+    "train --recipe diagnoses-offline --epochs 4 --set input_size=64 --out from-diagnoses": (
+        "Train again from the diagnoses alone, as if there were no outlines."
+    ),
     "classify unseen --manifest cohort.csv --model from-diagnoses --out results-from-diagnoses": (
-        "That model finds the carcinoma too."
+        "Call the same two slides with that model."
     ),
 }
 

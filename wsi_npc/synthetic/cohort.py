@@ -14,6 +14,7 @@ from wsi_npc.synthetic.tissue import Scan, draw_specimen
 _CARCINOMA, _BENIGN = ("NORMAL", "NPC", "LHP", "NPI", "NPC"), ("NORMAL", "LHP", "NPI")
 _SCANNERS = [(".mrxs", 0.2325, 20), (".svs", 0.5, 20), (".svs", 0.25, 40), (".mrxs", 0.125, 40)]
 _PATIENTS = 8
+_DISEASED = (1, 4, 6, 7, 9)  # each scanner has both diagnoses, so that it gives neither away
 
 
 def write_slide(path: Path, scan: Scan, annotations: Path | None = None) -> None:
@@ -38,7 +39,7 @@ def write_cohort(folder: Path) -> None:
     """Annotated slides in slides/, and two slides of further patients in unseen/."""
 
     def write(number: int) -> list[str]:
-        unseen, diseased = number > _PATIENTS, number % 4 != 2
+        unseen, diseased = number > _PATIENTS, number in _DISEASED
         suffix, mpp, objective = _SCANNERS[(number - 1) % len(_SCANNERS)]
         specimen = draw_specimen(_CARCINOMA if diseased else _BENIGN, number)
         scan = Scan(specimen, mpp, objective, (9000, 21_000) if suffix == ".mrxs" else (0, 0))

@@ -17,6 +17,7 @@ _FALSE_RATES = np.geomspace(0.1, 0.005, 12)
 _ENRICHMENT = 2.5
 _MOST_CANCELLED = 0.8
 _LEAST_TRUST = 0.1
+_MOST_OF_A_BAG = 0.501  # or whatever sets a whole slide apart, such as its stain, would pass for the disease
 _FEWEST_FOR_TWO = 8  # patches in a bag, for its best two to be witnesses whatever they score
 
 
@@ -30,7 +31,8 @@ class WitnessSearch:
         self._negative = ~self._sure & ~self._open
         self._shares = bags.stands_for / bags.sizes[bags.bags]  # every bag counts the same
         unproven = np.bincount(bags.bags, self._sure) == 0
-        self._candidates = [rows[self._open[rows]] for bag, rows in enumerate(bags.rows_by_bag()) if unproven[bag]]
+        members = enumerate(bags.rows_by_bag())
+        self._candidates = [(rows[self._open[rows]], unproven[bag]) for bag, rows in members if self._open[rows].any()]
 
     def run(self, start: Floats | None = None) -> Floats:
         """How far each row is trusted to show the class, from 0 to 1. `start` has an earlier head's scores."""
@@ -78,8 +80,11 @@ class WitnessSearch:
         enriched = np.flatnonzero(rates >= _ENRICHMENT * _FALSE_RATES)
         best = enriched[0] if len(enriched) else np.argmax((rates - _FALSE_RATES) / np.sqrt(rates + _FALSE_RATES))
         over = scores > thresholds[best]
-        for rows in self._candidates:
-            over[rows[np.argsort(-scores[rows])[: 2 if len(rows) >= _FEWEST_FOR_TWO else 1]]] = True
+        for rows, unproven in self._candidates:
+            ranked = rows[np.argsort(-scores[rows])]
+            over[ranked[np.cumsum(self._shares[ranked]) > _MOST_OF_A_BAG]] = False
+            if unproven:
+                over[ranked[: 2 if len(rows) >= _FEWEST_FOR_TWO else 1]] = True
         found = np.bincount(bags, self._shares * over)
         trust = np.clip(1 - _FALSE_RATES[best] / np.maximum(found, 1e-12), _LEAST_TRUST, 1)
         return over, trust[bags].astype(np.float32)
