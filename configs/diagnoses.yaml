@@ -4,3 +4,4 @@ labels: diagnoses
 model: resnet18.a1_in1k
 frozen: true
 inner_stages: true
+epochs: 8 # rounds of relabelling

@@ -8,13 +8,15 @@ from helpers import SCALE, read_csv, read_json
 
 import wsi_npc
 from wsi_npc import InputError, LeakError
-from wsi_npc.api.importing import import_features
 from wsi_npc.evaluation.metrics import auroc
 from wsi_npc.inference.positive import classes_of_outlines
 from wsi_npc.models.heads.stored_head import StoredHead
 from wsi_npc.runtimes.predictor import Predictor
 from wsi_npc.store.store import Store
 from wsi_npc.training import from_diagnoses
+from wsi_npc.training.choosing import with_encoder
+from wsi_npc.training.recipe import load_recipe
+from wsi_npc.training.run import recipe_encoder
 
 WIDTH, PATCHES = 24, 100
 DISEASES = {"NPC": 0, "lymphoma": 1}
@@ -38,7 +40,7 @@ def scattered(tmp_path_factory):
             features[::11] = drawn(rng, 10, number % 3 - 1)
         with h5py.File(root / f"s{number:02}.h5", "w") as file:
             file["features"], file["coords"] = features, np.column_stack(np.divmod(np.arange(PATCHES), 10)) * 256
-    assert not import_features(root, root / "patches.zarr", encoder="drawn", mpp=0.5, patch_size=256).failed
+    assert not wsi_npc.import_features(root, root / "patches.zarr", encoder="drawn", mpp=0.5, patch_size=256).failed
     return root / "patches.zarr"
 
 
@@ -96,12 +98,38 @@ def test_a_patients_diagnosis_covers_slides_that_do_not_show_it(scattered):
     assert card.trained_on.training_slides == 12
 
 
+def test_a_study_pools_its_folds_and_the_model_adapts(scattered):
+    diagnose(scattered)
+    Path("mine.yaml").write_text("splits: [{folds: 2}]\nmodels: {ours: {recipe: diagnoses}}")
+    assert not wsi_npc.run_study("mine.yaml", "study").failed
+    pooled = read_json("study/patient/ours/seed-42/pooled/metrics.json")
+    assert len(pooled["cases"]) == 36 and pooled["slides"]["auroc"]["value"] > 0.95
+    card = wsi_npc.train()
+    assert wsi_npc.info(["model"])[0]["kind"] == "model"
+    adapted = wsi_npc.adapt()
+    assert adapted.parent == card.identity and adapted.operating_point.fit
+    assert wsi_npc.evaluate(model="model-adapted")["slides"]["auroc"]["value"] == 1
+
+
+def test_the_encoder_is_dsr_vgg_where_none_can_be_downloaded(cohort, monkeypatch, caplog):
+    def unreachable(recipe, size):
+        if recipe.frozen:
+            raise InputError("The hub cannot be reached.")
+        return recipe_encoder(recipe.model_copy(update={"input_size": 64}), size)
+
+    monkeypatch.setattr(from_diagnoses, "recipe_encoder", unreachable)
+    card = wsi_npc.train(cohort / "patches.zarr", splits=cohort / "splits.csv", recipe="diagnoses", epochs=1)
+    assert (card.name, card.classes) == ("dsr-vgg", ["NPC", "benign"]) and "cannot be reached" in caplog.text
+    asked, _ = with_encoder(load_recipe("diagnoses", {"model": "dsr-vgg", "epochs": 3}), [])
+    assert (asked.frozen, asked.epochs, asked.learner) == (False, 3, "relabelling")
+
+
 def test_a_variant_of_the_positive_diagnosis_is_asked_about(scattered):
     diagnose(scattered, ("normal", "NPC", "NPC, non-keratinising"))
     with pytest.raises(InputError, match="--positive-diagnosis"):
         wsi_npc.train()
-    with pytest.raises(InputError, match="`epochs` has no effect"):
-        wsi_npc.train(positive_diagnoses=["NPC, non-keratinising"], epochs=3)
+    with pytest.raises(InputError, match="`batch_size` has no effect"):
+        wsi_npc.train(positive_diagnoses=["NPC, non-keratinising"], changes={"batch_size": 8})
     assert wsi_npc.train().classes == ["NPC", "normal"]
 
 

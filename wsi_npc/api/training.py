@@ -20,7 +20,7 @@ from wsi_npc.settings import MODEL, SPLITS, STORE, Scoring, StrPath, require_ran
 from wsi_npc.store.checked_split import PATCH_SPLIT_NOTICE, CheckedSplit
 from wsi_npc.store.patch_set import PatchSet
 from wsi_npc.store.store import Store
-from wsi_npc.training.choosing import recipe_for, starting_from, with_stored_encoder
+from wsi_npc.training.choosing import recipe_for, starting_from, with_encoder
 from wsi_npc.training.contributions import report_contributions
 from wsi_npc.training.recipe import Recipe, load_recipe
 from wsi_npc.training.record import Counts, TrainingRecord
@@ -63,9 +63,7 @@ def train(
     chosen = CheckedSplit.read(opened, splits, fold)
     cohort = Cohort(chosen, positive, lambda name: Diagnoses.from_options(name, positive_diagnoses, scoring))
     plan = named or recipe_for(cohort, changes, fine_tuning=start is not None)
-    plan, stored = (
-        (starting_from(plan, start, opened, out), None) if start else with_stored_encoder(plan, cohort.slides)
-    )
+    plan, stored = (starting_from(plan, start, opened, out), None) if start else with_encoder(plan, cohort.slides)
     task = TrainingTask(chosen, cohort, plan, out, stored, Path(start) if start else None)
     point = task.unfitted_point()
     if point is None and plan.labels != "outlines" and plan.learner != "patches":

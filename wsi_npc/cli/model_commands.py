@@ -79,9 +79,7 @@ def adapt(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Make a new model in seconds, by refitting a model's head to new labels."""
-    from wsi_npc.api import adapting
-
-    adapting.adapt(
+    wsi_npc.adapt(
         store,
         out,
         model=model,

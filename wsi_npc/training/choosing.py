@@ -7,8 +7,10 @@ from typing import Any
 
 from wsi_npc.errors import InputError
 from wsi_npc.evaluation.testing import check_scale
+from wsi_npc.inference.embedding import absolute
 from wsi_npc.models.card import read_card
-from wsi_npc.models.encoders.catalogue import LOCAL_PREFIX
+from wsi_npc.models.encoders.catalogue import DSR_VGG_VARIANTS, LOCAL_PREFIX
+from wsi_npc.runtimes.embedder import EncoderRequest
 from wsi_npc.settings import StrPath
 from wsi_npc.store.features import StoredEncoder
 from wsi_npc.store.slide import StoredSlide
@@ -50,19 +52,33 @@ def starting_from(recipe: Recipe, model: StrPath, store: Store, out: Path) -> Re
         raise InputError(f"--from gives the network and its weights, so `{chosen[0]}` cannot be set. Leave one out.")
     check_scale(store, card)
     network = {"model": [f"{LOCAL_PREFIX}{folder}"], "inner_stages": False, "input_size": card.input_size}
-    inherited = recipe.suggesting(network | {"hidden": card.architecture.head.hidden * (recipe.learner == "patches")})
-    return inherited.model_copy(update={"model": network["model"]})
+    head = {"hidden": card.architecture.head.hidden} if recipe.learner == "patches" else {}
+    return recipe.suggesting(network | head)
 
 
-def with_stored_encoder(recipe: Recipe, slides: list[StoredSlide]) -> tuple[Recipe, StoredEncoder | None]:
-    """Features that every slide has take the place of a shipped recipe's encoder.
+def without_download(recipe: Recipe) -> Recipe:
+    """`diagnoses-offline`, with the keys that the user chose for `diagnoses`."""
+    return load_recipe("diagnoses-offline", recipe.model_dump(include=recipe.model_fields_set | {"labels"}))
+
+
+def with_encoder(recipe: Recipe, slides: list[StoredSlide]) -> tuple[Recipe, StoredEncoder | None]:
+    """Features that every slide has take the place of a shipped recipe's encoder, unless the user chose otherwise.
 
     A recipe for labelled patches is about its encoder, so there they do so only if there are no pixels.
     """
-    is_open = recipe.frozen and not recipe.model_fields_set & _ENCODER_KEYS
-    if not is_open or not slides or (recipe.learner == "patches" and all(slide.has_pixels for slide in slides)):
+    is_untrained = all(name in DSR_VGG_VARIANTS for name in recipe.model) and not recipe.weights
+    if recipe.learner == "relabelling" and recipe.frozen and is_untrained and "frozen" not in recipe.model_fields_set:
+        log.info("DSR-VGG has no pretrained weights, so it is trained too, as the recipe `diagnoses-offline` does.")
+        return without_download(recipe), None
+    if not recipe.frozen or not recipe.pretrained or not slides:
         return recipe, None
-    shared = [e for e in slides[0].encoders if all(slide.features(e.identity) is not None for slide in slides)]
+    if recipe.learner == "patches" and all(slide.has_pixels for slide in slides):
+        return recipe, None
+    shared = [
+        encoder
+        for encoder in slides[0].encoders
+        if _suits(encoder, recipe) and all(slide.features(encoder.identity) is not None for slide in slides)
+    ]
     if not shared or any((e.model, e.inner_stages) == (recipe.model, recipe.inner_stages) for e in shared):
         return recipe, None
     stored = max(shared, key=lambda encoder: encoder.width)
@@ -71,3 +87,9 @@ def with_stored_encoder(recipe: Recipe, slides: list[StoredSlide]) -> tuple[Reci
     log.info("Using the stored features of %s. Choose another encoder with --set model=NAME.", stored)
     keys = stored.model_dump(include=_ENCODER_KEYS) | {"model": stored.model or [stored.name]}
     return recipe.model_copy(update=keys), stored
+
+
+def _suits(encoder: StoredEncoder, recipe: Recipe) -> bool:
+    request = absolute(EncoderRequest(tuple(recipe.model), weights=tuple(recipe.weights)))
+    wanted = dict(recipe) | {"model": list(request.names), "weights": list(request.weights)}
+    return all(getattr(encoder, key) == wanted[key] for key in recipe.model_fields_set & _ENCODER_KEYS - {"pretrained"})

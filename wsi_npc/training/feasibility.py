@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 _OF_THE_ENCODER = {"learner", "labels", "model", "pretrained", "weights", "frozen", "inner_stages", "input_size"}
 _OF_THE_PATCH_HEAD = {"refit_head", "fit_temperature", "fit_thresholds"}
 _USED_ON_FEATURES = {
-    "relabelling": _OF_THE_ENCODER,
+    "relabelling": _OF_THE_ENCODER | {"epochs"},
     "attention": _OF_THE_ENCODER | {"hidden", "dropout", "epochs", "learning_rate", "weight_decay", "schedule"},
 }
 

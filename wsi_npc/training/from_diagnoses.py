@@ -26,10 +26,11 @@ from wsi_npc.store.slide import StoredSlide
 from wsi_npc.tiling.resize import resize_patches
 from wsi_npc.training.attention import fit_by_attention
 from wsi_npc.training.bags import Bags, ReadFeatures
+from wsi_npc.training.choosing import without_download
 from wsi_npc.training.feasibility import feasible_recipe, refuse_unused_keys
 from wsi_npc.training.looks import looks_of
 from wsi_npc.training.loop import Curve
-from wsi_npc.training.recipe import Recipe, load_recipe
+from wsi_npc.training.recipe import Recipe
 from wsi_npc.training.relabelling import FittedHead, fit_by_relabelling
 from wsi_npc.training.run import TrainedModel, fit_network, int8_sample, new_classifier, prepare_torch, recipe_encoder
 from wsi_npc.training.sampling import capped_sample
@@ -90,11 +91,11 @@ class DiagnosesRun:
         try:
             encoder = recipe_encoder(recipe, size)
         except InputError as error:
-            is_open = recipe.learner == "relabelling" and not stored and not recipe.model_fields_set - {"labels"}
+            is_open = recipe.learner == "relabelling" and not stored and recipe.model_fields_set <= {"labels", "epochs"}
             if not (is_open and recipe.frozen and all(t.slide.has_pixels for t in task.supervision.teaching)):
                 raise
             log.warning("%s Training DSR-VGG in its place, as the recipe `diagnoses-offline` does.", error)
-            recipe = load_recipe("diagnoses-offline", {"labels": recipe.labels})
+            recipe = without_download(recipe)
             encoder = recipe_encoder(recipe, size)
         if stored and encoder.identity() != stored.identity:
             raise InputError(f"{stored.name} has other weights than when the store was embedded. Run `wsi-npc embed`.")
@@ -113,7 +114,7 @@ class DiagnosesRun:
         read, most = _stored_reader(self.task, encoder.identity), _MOST_VALUES // encoder.width
         if recipe.learner == "attention":
             return fit_by_attention(supervision, read, encoder.width, most, recipe, rng)
-        return fit_by_relabelling(supervision, read, encoder.width, most, _PASSES, rng), []
+        return fit_by_relabelling(supervision, read, encoder.width, most, _PASSES, rng, recipe.epochs), []
 
     def _on_pixels(
         self, recipe: Recipe, encoder: Encoder | StoredEncoder, rng: np.random.Generator

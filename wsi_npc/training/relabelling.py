@@ -6,6 +6,8 @@ from functools import partial
 import numpy as np
 from scipy.special import softmax
 
+from wsi_npc.cohort.names import listing
+from wsi_npc.errors import InputError
 from wsi_npc.geometry import Floats, Integers
 from wsi_npc.models.heads.stored_head import Layer, StoredHead
 from wsi_npc.training.bags import FOLDS, Bags, ReadFeatures
@@ -13,7 +15,7 @@ from wsi_npc.training.logistic import fit_logistic
 from wsi_npc.training.sampling import capped_sample
 from wsi_npc.training.supervision import Supervision
 from wsi_npc.training.whitening import Whitening
-from wsi_npc.training.witnesses import WitnessSearch
+from wsi_npc.training.witnesses import ROUNDS, WitnessSearch
 
 _PENALTY, _VARIANCE = 3, 0.005
 _MOST_FITTED = 24_000
@@ -36,18 +38,27 @@ class FittedHead:
 
 
 def fit_by_relabelling(
-    supervision: Supervision, read: ReadFeatures, width: int, most: int, passes: int, rng: np.random.Generator
+    supervision: Supervision,
+    read: ReadFeatures,
+    width: int,
+    most: int,
+    passes: int,
+    rng: np.random.Generator,
+    rounds: int = ROUNDS,
 ) -> FittedHead:
     """Holds `most` rows at once. Where the slides have more, `passes` over all of them fetch the most suspicious."""
     sample = partial(Bags.sample, supervision, read, width, most, rng)
     bags = sample()
+    shown = {*np.unique(bags.diagnosis), *np.unique(bags.outlined)}
+    if absent := [name for label, name in enumerate(supervision.classes) if label not in shown]:
+        raise InputError(f"No training slide with {listing(absent)} has a usable patch. Make another split.")
     whitening = Whitening.fit(bags.features)
-    labels, trust = _relabel(supervision, bags, whitening, None)
+    labels, trust = _relabel(supervision, bags, whitening, rounds, None)
     for _ in range(0 if bags.is_whole else passes):
         (layer,) = _fit_layers(supervision, bags, labels, trust, whitening, folds=0)
         del bags  # before the next takes as much memory
         bags = sample(partial(_suspicion, layer, supervision.background))
-        labels, trust = _relabel(supervision, bags, whitening, layer)
+        labels, trust = _relabel(supervision, bags, whitening, rounds, layer)
     in_folds = [len(np.unique(bags.folds[labels == label])) for label in range(len(supervision.classes))]
     layer, *by_fold = _fit_layers(supervision, bags, labels, trust, whitening, FOLDS if min(in_folds) > 1 else 0)
     logits = layer(bags.features)
@@ -66,7 +77,9 @@ def _suspicion(layer: Layer, background: int | None, features: Floats) -> Floats
     return np.asarray(softmax(logits, 1).max(1)) if background is None else -lead_of(background, logits)
 
 
-def _relabel(supervision: Supervision, bags: Bags, whitening: Whitening, last: Layer | None) -> tuple[Integers, Floats]:
+def _relabel(
+    supervision: Supervision, bags: Bags, whitening: Whitening, rounds: int, last: Layer | None
+) -> tuple[Integers, Floats]:
     """Each row's class or −1, and how far that is trusted."""
     labels, trust = bags.outlined.copy(), np.ones(len(bags.outlined), np.float32)
     logits = None if last is None else last(bags.features)
@@ -75,7 +88,9 @@ def _relabel(supervision: Supervision, bags: Bags, whitening: Whitening, last: L
         if label == supervision.background:
             labels[unknown] = label
         elif unknown.any():
-            found = WitnessSearch(bags, label, whitening).run(None if logits is None else lead_of(label, logits))
+            found = WitnessSearch(bags, label, whitening).run(
+                rounds, None if logits is None else lead_of(label, logits)
+            )
             labels[unknown & (found > 0)], trust[unknown] = label, found[unknown]
     return labels, trust
 

@@ -1,6 +1,7 @@
 """Lessons for `adapt` from a store's outlines and diagnoses."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from wsi_npc.cohort.diagnoses import DiagnosisMap
 from wsi_npc.cohort.names import id_key
 from wsi_npc.cohort.provenance import Specimen
 from wsi_npc.geometry import Floats, Integers
+from wsi_npc.inference.positive import classes_of_outlines
 from wsi_npc.inference.scanning import score_rows
 from wsi_npc.inference.stored_model import StoredModel
 from wsi_npc.store.patch_set import Members, PatchSet
@@ -35,11 +37,24 @@ class StoredLessons:
         lessons = (self._lesson(specimen, members[specimen.record.slide_id], most) for specimen in specimens)
         return [lesson for lesson in lessons if lesson]
 
+    @cached_property
+    def _class_names(self) -> list[str]:
+        """To a model that learnt from diagnoses, an outline of `tumour` is one of its disease and not a new class."""
+        card, names = self.model.card, self.store.classes
+        if card.scores != "slides" or card.operating_point is None:
+            return names
+        positive = card.operating_point.positive
+        found = classes_of_outlines(names, card.classes, positive)
+        return [
+            positive if label == card.classes.index(positive) else name
+            for name, label in zip(names, found, strict=True)
+        ]
+
     def _lesson(self, specimen: Specimen, chosen: Integers | None, most: int) -> Lesson | None:
         patches = PatchSet(self.store, {specimen.record.slide_id: chosen}, unlabelled=True)
         labelled = np.flatnonzero(patches.labels >= 0)
         labelled = labelled[capped_sample(patches.labels[labelled], most)]
-        names = {int(row): patches.classes[patches.labels[row]] for row in labelled}
+        names = {int(row): self._class_names[patches.labels[row]] for row in labelled}
         diseased = self.mapping.diseased(specimen.record.label) if self.mapping else None
         if diseased is not None and len(patches) and (chosen is None or not diseased):
             names |= self._from_diagnosis(patches, diseased)
@@ -60,7 +75,8 @@ class StoredLessons:
     def _from_diagnosis(self, patches: PatchSet, diseased: bool) -> dict[int, str]:
         assert self.mapping is not None
         card, unlabelled = self.model.card, np.flatnonzero(patches.labels < 0)
-        is_outlined = id_key(self.mapping.positive) in map(id_key, patches.slides[0].present_classes)
+        outlined = (self._class_names[label] for label in np.unique(patches.labels[patches.labels >= 0]))
+        is_outlined = id_key(self.mapping.positive) in map(id_key, outlined)
         if not len(unlabelled) or (diseased and is_outlined):
             return {}
         self.model.prepare(patches)

@@ -13,6 +13,7 @@ from wsi_npc.training.whitening import Whitening
 
 # The first rounds have little to go on, so they keep to the directions in which tissue varies most.
 _PENALTIES = [100, 100, 30, 30, 10, 10, 3, 3]
+ROUNDS = len(_PENALTIES)
 _FALSE_RATES = np.geomspace(0.1, 0.005, 12)
 _ENRICHMENT = 2.5
 _MOST_CANCELLED = 0.8
@@ -34,14 +35,15 @@ class WitnessSearch:
         members = enumerate(bags.rows_by_bag())
         self._candidates = [(rows[self._open[rows]], unproven[bag]) for bag, rows in members if self._open[rows].any()]
 
-    def run(self, start: Floats | None = None) -> Floats:
+    def run(self, rounds: int, start: Floats | None = None) -> Floats:
         """How far each row is trusted to show the class, from 0 to 1. `start` has an earlier head's scores."""
         if not self._open.any():
             return np.asarray(self._sure, np.float32)
         over = np.zeros_like(self._open) if self._sure.any() else self._open
-        trust, penalties = np.ones(len(over), np.float32), _PENALTIES
+        trust = np.ones(len(over), np.float32)
+        penalties = [_PENALTIES[(step * ROUNDS - 1) // rounds] for step in range(1, rounds + 1)]
         if start is not None:
-            (over, trust), penalties = self._relabel(start), _PENALTIES[len(_PENALTIES) // 2 :]
+            (over, trust), penalties = self._relabel(start), penalties[rounds // 2 :]
         for penalty in penalties:
             over, trust = self._relabel(self._scores(over, trust, penalty))
         return np.asarray(np.where(self._sure, 1, trust * (over & self._open)), np.float32)
