@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shapely
+import tifffile
 from helpers import COMMAND, read_csv, read_json
 from sklearn.metrics import cohen_kappa_score
 from viewing import Client
@@ -33,6 +34,7 @@ from wsi_npc.results.watching import Arrivals
 from wsi_npc.slides.discovery import find_slides
 from wsi_npc.slides.slide import Slide
 from wsi_npc.viewer.app import create_app
+from wsi_npc.viewer.tiles import FULL_ZOOM, TILE_SIZE, read_tile
 from wsi_npc.viewer.visit import Workstation
 
 
@@ -163,6 +165,9 @@ def test_tiles_reclassified_in_qupath_are_corrections_of_that_scan_only(viewer):
     x, y, side = (int(row[name]) for name in ("x", "y", "width"))
     assert list(corrections()) == [("s6", other)]
     assert corrections()["s6", other].equals(shapely.box(x, y, x + side, y + side))
+    without_ids = [{key: value for key, value in tile.items() if key != "id"} for tile in document["features"]]
+    Path("results/s6/qupath.geojson").write_text(json.dumps(without_ids))
+    assert corrections()["s6", other].area == side**2
     Path("results/s6/qupath.geojson").write_text("[1]")
     with pytest.raises(wsi_npc.InputError, match="Export it again"):
         corrections()
@@ -200,6 +205,24 @@ def test_results_of_the_first_release_open_and_take_reviews():
         assert ann.post("s6", "preview", {})["offer"] and "Worklist" in ann.text("/s6/report.html")
         Path("results/s7/patches.csv").unlink()
         assert "Classify the slide again" in ann.text("/s7/view")
+
+
+def test_tissue_that_was_not_assessed_is_marked_and_damage_is_no_glass(cohort):
+    shutil.copy(cohort / "unseen/s7.svs", "torn.svs")
+    with tifffile.TiffFile("torn.svs") as tiff, Path("torn.svs").open("r+b") as file:
+        scan = tiff.pages[0]
+        column, row = (side // 2 // scan.tilewidth for side in (scan.imagewidth, scan.imagelength))
+        file.seek(scan.dataoffsets[row * scan.chunked[1] + column])
+        file.write(bytes(600))
+    wsi_npc.classify("torn.svs", model=cohort / "model")
+    with wsi_npc.view() as viewer:
+        cells = json.loads(Client(viewer).text("/torn/cells"))
+    marks = np.frombuffer(base64.b64decode(cells["marks"]), np.uint8)
+    assert cells["legend"][-1]["name"] == "Could not be read"
+    assert np.sum(marks == len(cells["legend"])) == read_json("results/torn/summary.json")["excluded"]["unread"] > 0
+    with Slide(Path("torn.svs")) as slide:
+        tile = read_tile(slide, FULL_ZOOM, *(int((n + 0.5) * scan.tilewidth) // TILE_SIZE for n in (column, row)))
+    assert (tile == (200, 30, 30)).all(2).any()
 
 
 def test_kappa_is_cohens():

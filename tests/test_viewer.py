@@ -19,6 +19,7 @@ from wsi_npc.models.card import read_card
 # ruff: noqa: F811
 
 ODD_ID = f"{ODD_NAME} #%"
+NOT_LOADED = ".leaflet-tile[src^='data:']"
 ODD_TEXT = '=1+1 <img src=x onerror="alert(1)"> 鼻咽'
 
 
@@ -103,7 +104,7 @@ def test_a_blinded_review_through_a_second_tab_and_a_restart(copied, page):
 
     keys(page, "Digit5", "b")
     expect(page.locator("#saved")).to_have_text("Not saved")
-    expect(page.locator("img[src$='not-loaded.svg']").first).to_be_attached()
+    expect(page.locator(NOT_LOADED).first).to_be_attached()
     with wsi_npc.view(reader="ann") as viewer:
         page = page.context.new_page()
         open_slide(page, viewer, "s6")
@@ -161,7 +162,7 @@ def test_an_open_page_never_mixes_versions(cohort, page):
         shutil.copy(cohort / "slides/s2.svs", slide)
         wsi_npc.classify(slide, model=cohort / "model", overwrite=True)
         keys(page, "Digit5")
-        expect(page.locator("img[src$='not-loaded.svg']").first).to_be_attached()
+        expect(page.locator(NOT_LOADED).first).to_be_attached()
         expect(page.locator("#veil")).to_contain_text("result has changed")
         page.get_by_role("button", name="Reload").click()
         expect(page.locator("#model-call .call")).to_have_text("NPC")

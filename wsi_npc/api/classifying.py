@@ -62,11 +62,11 @@ def classify(
         resolve_device(device)
     results, said = Results(Path(out).absolute()), Diagnoses.from_options(method.positive, positive_diagnoses, scoring)
 
-    def classify_files(files: Sequence[SlideFile], are_new: bool = True) -> BatchReport:
+    def classify_files(files: Sequence[SlideFile], replacing: bool = overwrite) -> BatchReport:
         rows = optional_manifest(manifest, columns)
         listed = (Path(manifest), rows) if manifest and rows else None
         run = Run(results, method, RESULT_PAGES, listed, said, scoring.other_hospital)
-        return run.classify(sources_of(files, rows, slide_mpp, override_mpp, tissue), compute, overwrite and are_new)
+        return run.classify(sources_of(files, rows, slide_mpp, override_mpp, tissue), compute, replacing)
 
     if watch:
         require_range("--settle", settle, 0.1, 86_400, " a number of seconds")
@@ -76,7 +76,7 @@ def classify(
         if missing := [place for place in places if not place.exists()]:
             raise InputError(f"{missing[0]} does not exist. Check the path.")
         classify_files([])  # checks the options, and makes a worklist that the viewer can open
-        return watching.watch(places, Path(manifest) if manifest else None, settle, classify_files)
+        return watching.watch(places, Path(manifest) if manifest else None, settle, overwrite, classify_files)
     report = classify_files(find_slides(paths))
     log.info("Wrote %s. Run `wsi-npc view %s` to look at the slides.", Path(out, "index.html"), out)
     return report

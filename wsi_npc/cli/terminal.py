@@ -86,5 +86,6 @@ def finish(report: "BatchReport") -> None:
     for name, reason in sorted(report.failed.items()):
         print(f"Failed: {name}: {reason}", file=sys.stderr)
     counts = {"done": report.done, "skipped as already finished": report.skipped, "failed": report.failed}
-    print(", ".join(f"{len(names)} {state}" for state, names in counts.items() if names) + ".", file=sys.stderr)
+    tally = ", ".join(f"{len(names)} {state}" for state, names in counts.items() if names)
+    print(f"{tally or '0 done'}.", file=sys.stderr)
     raise typer.Exit(report.exit_status)

@@ -1,6 +1,7 @@
 """A slide's corrections, from the viewer and from QuPath, as outlines."""
 
 import json
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import shapely
 
 from wsi_npc.cohort.annotations import Outline
 from wsi_npc.cohort.manifest import SlideRecord
-from wsi_npc.cohort.names import id_key
+from wsi_npc.cohort.names import id_key, listing
 from wsi_npc.colours import class_colours
 from wsi_npc.errors import InputError
 from wsi_npc.results.folder import Results
@@ -16,6 +17,8 @@ from wsi_npc.results.qupath_edits import edited_files, reclassified_tiles
 from wsi_npc.results.roster import Roster
 from wsi_npc.results.schema import Summary
 from wsi_npc.results.strokes import ERASED, painted_slides, painted_strokes
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ def corrected_slides(results: Results) -> Iterator[SlideCorrections]:
     if not slide_ids:
         raise InputError(f"There are no results in {results.folder}. Name the folder that `wsi-npc classify` wrote.")
     painted, records = painted_slides(results), Roster.of(results).records
+    summaries = {slide_id: results.summary(slide_id) for slide_id in sorted(painted)}
+    if lost := [name for name, summary in summaries.items() if not summary or not painted_strokes(results, summary)]:
+        log.warning("What was painted on %s is left out: those scans have no result here any more.", listing(lost))
     for slide_id in slide_ids:
         summary = results.summary(slide_id) if slide_id in painted or edited_files(results, slide_id) else None
         if summary and (outlines := corrections_of(results, summary)):

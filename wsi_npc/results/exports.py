@@ -51,8 +51,9 @@ def qupath_geojson(result: SlideResult, foci: Sequence[Focus], positive: str | N
     names = [*(f"p_{name}" for name in classes), "unfamiliar"]
     features: list[str] = []
 
-    def add(geometry: object, **properties: object) -> None:
-        feature = {"type": "Feature", "id": object_id(scan, len(features)), "geometry": geometry}
+    def add(geometry: object, label: int, **properties: object) -> None:
+        properties["classification"] = classifications[label]
+        feature = {"type": "Feature", "id": object_id(scan, classes[label], len(features)), "geometry": geometry}
         features.append(json.dumps(feature | {"properties": properties}, separators=(",", ":")))
 
     for (x, y), label, probabilities, odd in _patch_rows(result):
@@ -61,16 +62,16 @@ def qupath_geojson(result: SlideResult, foci: Sequence[Focus], positive: str | N
         measurements = dict(zip(names, [*probabilities, int(odd)], strict=True))
         add(
             {"type": "Polygon", "coordinates": [ring]},
+            label,
             objectType="tile",
-            classification=classifications[label],
             measurements=measurements,
         )
     for number, focus in enumerate(foci, 1):
         add(
             shapely.transform(focus.outline, lambda points: points - (left, top)).__geo_interface__,
+            classes.index(str(positive)),
             objectType="annotation",
             name=f"Focus {number}" + (" (needs review)" if focus.needs_review else ""),
-            classification=classifications[classes.index(str(positive))],
             measurements={"area_mm2": focus.area_mm2, "score": score_of(focus.weight)},
         )
     return ('{"type":"FeatureCollection","features":[\n' + ",\n".join(features) + "\n]}\n").encode()

@@ -14,7 +14,7 @@ import shapely
 from wsi_npc.cohort.inputs import read_bytes
 from wsi_npc.cohort.names import id_key
 from wsi_npc.errors import InputError
-from wsi_npc.files import file_digest
+from wsi_npc.files import digest, file_digest
 from wsi_npc.ownership import read_ledger
 from wsi_npc.results.folder import Results
 from wsi_npc.results.schema import Summary
@@ -24,9 +24,13 @@ _OUR_MARK = "-7773-8000-8000-"
 _ROUNDING = 1e-4
 
 
-def object_id(scan: str, number: int) -> str:
-    """A UUID that names the scan. QuPath keeps it, so that edits are never laid over a later scan."""
-    return f"{scan[:8]}{_OUR_MARK}{number:012x}"
+def object_id(scan: str, label: str, number: int) -> str:
+    """A UUID, which QuPath keeps. It tells which scan an object lies on, and whether its class is still `label`."""
+    return f"{scan[:8]}{_OUR_MARK}{_class_code(label)}{number:07x}"
+
+
+def _class_code(name: str) -> str:
+    return digest(id_key(name))[:5]
 
 
 def edited_files(results: Results, slide_id: str) -> list[Path]:
@@ -61,27 +65,33 @@ def _digest(path: Path, stamp: tuple[int, int]) -> str:
 def _changes(
     path: Path, stamp: tuple[int, int], scan: str, thresholds: tuple[tuple[str, float], ...]
 ) -> dict[str, shapely.Geometry]:
-    """A tile carries the model's probabilities, so it tells by itself whether its class is still the model's."""
     shapes = defaultdict(list)
     try:
         document = json.loads(read_bytes(path))
         for feature in document.get("features", [document]) if isinstance(document, dict) else document:
-            identifier = str(feature.get("id"))
-            is_of_this_scan = _OUR_MARK not in identifier or identifier.startswith(scan)
-            if is_of_this_scan and (name := _new_class(feature.get("properties") or {}, dict(thresholds))):
+            if name := _new_class(feature, scan, dict(thresholds)):
                 shapes[name].append(shapely.geometry.shape(feature["geometry"]))
         return {name: shapely.union_all(tiles) for name, tiles in shapes.items()}
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, shapely.errors.ShapelyError) as error:
         raise InputError(f"{path} is not GeoJSON from QuPath ({error}). Export it again, or move it away.") from error
 
 
-def _new_class(properties: dict[str, Any], thresholds: dict[str, float]) -> str | None:
-    measurements, classification = properties.get("measurements") or {}, properties.get("classification") or {}
+def _new_class(feature: dict[str, Any], scan: str, thresholds: dict[str, float]) -> str | None:
+    properties = feature.get("properties") or {}
+    classification = properties.get("classification") or {}
+    name = str(classification.get("name") or ": ".join(classification.get("names", ()))).strip()
+    if not name or name.endswith("*") or properties.get("objectType") == "annotation":  # a star means "ignore"
+        return None
+    its_scan, is_ours, rest = str(feature.get("id")).lower().partition(_OUR_MARK)
+    if is_ours:
+        return name if its_scan == scan and not rest.startswith(_class_code(name)) else None
+    return name if _is_outvoted(name, properties.get("measurements") or {}, thresholds) else None
+
+
+def _is_outvoted(name: str, measurements: Any, thresholds: dict[str, float]) -> bool:
+    """For a tile without our UUID, its probabilities tell which class the model gave it."""
     if isinstance(measurements, list):  # before QuPath 0.4
         measurements = {entry["name"]: entry["value"] for entry in measurements}
     probabilities = {key.removeprefix("p_"): float(value) for key, value in measurements.items() if key[:2] == "p_"}
-    name = str(classification.get("name") or ": ".join(classification.get("names", ()))).strip()
-    if not probabilities or not name or name.endswith("*"):  # QuPath ignores a class with a star
-        return None
     votes = {id_key(other): value / thresholds.get(other, 1) for other, value in probabilities.items()}
-    return None if votes.get(id_key(name), -np.inf) >= max(votes.values()) - _ROUNDING else name
+    return bool(votes) and votes.get(id_key(name), -np.inf) < max(votes.values()) - _ROUNDING

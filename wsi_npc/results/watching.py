@@ -14,7 +14,7 @@ from wsi_npc.slides.identity import data_files, stamp
 
 log = logging.getLogger(__name__)
 
-# Given the slides that have arrived, and whether they are new or only need their rows of the manifest again.
+# Given the slides that have arrived, and whether to overwrite their results.
 Classify = Callable[[Sequence[SlideFile], bool], BatchReport]
 
 _LOOKS_PER_SETTLING = 3
@@ -46,7 +46,9 @@ class Arrivals:
         self._taken |= {state for state in self._unchanged_since if state[0] in paths}
 
 
-def watch(paths: Sequence[Path], manifest: Path | None, settle: float, classify: Classify) -> BatchReport:
+def watch(
+    paths: Sequence[Path], manifest: Path | None, settle: float, overwrite: bool, classify: Classify
+) -> BatchReport:
     """Until Ctrl-C. A share that goes away or a manifest that is half saved is reported, and tried again."""
     arrivals, total = Arrivals(settle), BatchReport()
     manifest_time = manifest and manifest.stat().st_mtime_ns
@@ -55,9 +57,12 @@ def watch(paths: Sequence[Path], manifest: Path | None, settle: float, classify:
         while True:
             try:
                 new, taken = arrivals.look(find_slides(paths), time.monotonic())
-                if new:
-                    _add(total, classify(new, True))
-                    arrivals.take(new)
+                # A scan that changes after this run has done it was not whole then, so that result must not stand.
+                again = [slide for slide in new if overwrite or slide.slide_id in total.done]
+                for slides, replacing in ((again, True), ([slide for slide in new if slide not in again], False)):
+                    if slides:
+                        _add(total, classify(slides, replacing))
+                        arrivals.take(slides)
                 if manifest and (saved := manifest.stat().st_mtime_ns) != manifest_time:
                     if finished := [slide for slide in taken if slide.slide_id not in total.failed]:
                         classify(finished, False)

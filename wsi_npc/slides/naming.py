@@ -24,7 +24,7 @@ SLIDE_SUFFIXES = {
     *(".czi", ".dcm", ".dicom", ".avs", ".qptiff", *UNREADABLE_FORMATS),
 }
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jp2", ".j2k", ".bmp", ".webp"}
-_RESERVED = {"zarr.json", "index.html", "slides.csv", "patients.csv", "cohort.json"}
+_RESERVED = {"zarr.json", "index.html", "slides.csv", "patients.csv", "cohort.json", "reviews.sqlite"}
 _UNUSABLE = re.compile(r"^\.|^$|[\\/\x00-\x1f\ud800-\udfff]")  # surrogates stand for bytes that are not UTF-8
 
 

@@ -20,7 +20,7 @@ LARGEST_REQUEST = 1 << 20
 
 _STATIC = Path(__file__).parent / "static"
 # Python would take these from the Windows registry, where .js is often plain text, which a browser refuses to run.
-_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_TYPES = {".js": "text/javascript", ".css": "text/css"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "

@@ -57,7 +57,10 @@ class FeatureCache:
 
     def start(self, summary: Summary, model: Model, urgent: bool) -> Future[Any]:
         path = self.path(summary, model)
-        return self._background.submit(path, partial(_compute, self._catalogue.folder, summary, model, path), urgent)
+        future = self._background.submit(path, partial(_compute, self._catalogue.folder, summary, model, path), urgent)
+        if future.done() and future.result() is None:  # the file may be deleted, and then has to be made again
+            self._background.forget(path)
+        return future
 
     def require(self, summary: Summary, model: Model) -> Path:
         """Raises NotReadyError until the file is there. After a failure, the next call tries again."""

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from wsi_npc.errors import SlideError, describe_os_error
 from wsi_npc.results.features import scan_file
@@ -13,6 +14,11 @@ from wsi_npc.slides.identity import stamp
 from wsi_npc.slides.slide import Slide
 
 _MOST_OPEN = 4
+
+
+class FileState(NamedTuple):
+    stamp: str | None
+    problem: str | None
 
 
 @dataclass
@@ -38,25 +44,30 @@ class OpenSlides:
     @contextmanager
     def reading(self, summary: Summary) -> Iterator[Slide]:
         """Raises SlideError unless all that the block read is of the scan that was classified."""
+        with self._borrowed(summary) as handle:
+            yield handle.slide
+        if handle.is_stale():
+            raise SlideError(f"{summary.path} changed while it was read. Classify it again.")
+
+    @contextmanager
+    def _borrowed(self, summary: Summary) -> Iterator[_Handle]:
         try:
             handle = self._borrow(summary)
             try:
-                yield handle.slide
+                yield handle
             finally:
                 with self._lock:
                     handle.readers -= 1
                     _close_if_unused(handle)
         except OSError as error:
             raise SlideError(f"The slide cannot be read. {describe_os_error(error)}") from error
-        if handle.is_stale():
-            raise SlideError(f"{summary.path} changed while it was read. Classify it again.")
 
-    def problem_with(self, summary: Summary) -> str | None:
+    def state_of(self, summary: Summary) -> FileState:
         try:
-            with self.reading(summary):
-                return None
+            with self._borrowed(summary) as handle:
+                return FileState(handle.stamp, None)
         except SlideError as error:
-            return str(error)
+            return FileState(None, str(error))
 
     def _borrow(self, summary: Summary) -> _Handle:
         key = summary.path, summary.inputs.fingerprint, summary.source_mpp

@@ -37,10 +37,11 @@ def view(slide_id: str) -> str:
     except InputError as error:
         result, damage = None, str(error)
     hidden, review = visit.hides(summary), visit.review(summary)
-    problem = visit.station.slides.problem_with(summary)
+    stamp, problem = visit.station.slides.state_of(summary)
     data = slide_data(summary, result) | {
         "review": review_data(review, summary, hidden),
         "hidden": hidden,
+        "stamp": stamp,
         "problem": problem,
         "foci": foci_data(result, summary) if result and not hidden else [],
     }
@@ -72,8 +73,8 @@ def state(slide_id: str) -> Json:
     visit = current_visit()
     summary = visit.catalogue.current(slide_id)
     if summary is None:
-        return {"version": None, "problem": None}
-    return {"version": result_version(summary), "problem": visit.station.slides.problem_with(summary)}
+        return {"version": None}
+    return {"version": result_version(summary), **visit.station.slides.state_of(summary)._asdict()}
 
 
 @blueprint.get("/go/<any(next, previous, unreviewed):way>")

@@ -93,7 +93,13 @@ const [x, y, power] = [openedWith.x, openedWith.y, openedWith.power].map(Number)
 if (Number.isFinite(x + y) && power > 0) map.setView(toMap([x, y]), zoomFor(power));
 else fit(slide.tissue);
 
-const errorTileUrl = new URL("not-loaded.svg", import.meta.url).href;
+// Not a file, since it is needed most when the server has stopped.
+const NOT_LOADED = `<svg xmlns="http://www.w3.org/2000/svg" width="256" height="256">
+  <rect width="256" height="256" fill="#282828"/>
+  <path d="M0 0L256 256M256 0L0 256" stroke="#c81e1e" stroke-width="3"/>
+  <text x="128" y="56" fill="#fff" font-family="sans-serif" font-size="18" text-anchor="middle">Not loaded</text>
+</svg>`;
+const errorTileUrl = `data:image/svg+xml,${encodeURIComponent(NOT_LOADED)}`;
 const pixels = L.tileLayer(link("tiles/{z}/{x}/{y}.jpg"), {
   ...tileOptions,
   maxNativeZoom: slide.fullZoom,

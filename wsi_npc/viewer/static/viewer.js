@@ -11,13 +11,13 @@ const map = byId("map") && await import("./map.js");
 function veil(text) {
   byId("veil").hidden = !text;
   byId("veil").firstChild.textContent = text;
-  byId("model-call").style.textDecoration = text ? "line-through" : "";
+  byId("model-call").hidden = Boolean(text);
 }
 
-function whatChanged({ version, problem }) {
+function whatChanged({ version, stamp, problem }) {
   if (version === null) return "This slide no longer has a result: a later run failed, or is replacing it.";
   if (version !== slide.version) return "This slide's result has changed since the page was opened.";
-  return problem === slide.problem ? "" : problem ?? "The slide's file is back.";
+  return stamp === slide.stamp ? "" : problem ?? "The slide's file has been written since the page was opened.";
 }
 
 function onState(state) {
