@@ -24,8 +24,7 @@ from viewing import Client
 
 import wsi_npc
 from wsi_npc import Labelling
-from wsi_npc.cohort.annotations import SlideAnnotations, SlideGeometry
-from wsi_npc.cohort.annotations.outlines import on_canvas
+from wsi_npc.cohort.annotations import SlideAnnotations, SlideGeometry, checked_outlines
 from wsi_npc.colours import class_colours
 from wsi_npc.results.agreement import Agreement
 from wsi_npc.results.corrections import corrected_slides
@@ -149,8 +148,8 @@ def test_later_strokes_cover_earlier_ones_and_qupath_gets_them(viewer, ann, coho
     Path("s6.geojson").write_text(ann.text("/s6/corrections.geojson"))
     with Slide(cohort / "unseen/s6.mrxs") as slide:
         assert slide.canvas.bounds.x > 0
-        drawings = SlideAnnotations("s6", (Path("s6.geojson"),)).drawings(SlideGeometry(slide.canvas), Labelling())
-        outlines = on_canvas(drawings, slide.canvas, None)
+        exported, tissue = SlideAnnotations("s6", (Path("s6.geojson"),)), np.array([[4000, 6000]])
+        outlines = checked_outlines(exported, SlideGeometry(slide.canvas), Labelling(), tissue, 300)
     assert next(o.shape for o in outlines if o.name == "LHP").equals(shapely.box(4000, 6000, 4200, 6200))
 
 
