@@ -166,10 +166,12 @@ def test_an_open_page_never_mixes_versions(cohort, page):
         expect(page.locator("#veil")).to_contain_text("result has changed")
         page.get_by_role("button", name="Reload").click()
         expect(page.locator("#model-call .call")).to_have_text("NPC")
+        ready(page, ODD_ID)
         worklist.bring_to_front()
         expect(worklist.locator("#listing td .call").first).to_have_text("NPC")
     slide.unlink()
     with wsi_npc.view() as viewer:
+        page = page.context.new_page()
         open_slide(page, viewer, ODD_ID)
         expect(page.locator("#fallback")).to_contain_text("has moved")
         page.wait_for_function("() => document.querySelector('#fallback img').naturalWidth > 1000")

@@ -31,12 +31,13 @@ def browser():
 @pytest.fixture
 def page(browser):
     context, faults = browser.new_context(viewport=SMALL_LAPTOP), []
-    tab = context.new_page()
-    tab.on("pageerror", faults.append)
-    tab.on("dialog", lambda dialog: dialog.accept())
-    tab.on("response", lambda response: response.status < 500 or faults.append(response.url))
-    tab.on("request", lambda asked: asked.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(asked.url))
-    yield tab
+    context.on("weberror", lambda event: faults.append(event.error))
+    context.on("dialog", lambda dialog: dialog.accept())
+    context.on("response", lambda response: response.status < 500 or faults.append(response.url))
+    context.on(
+        "request", lambda asked: asked.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(asked.url)
+    )
+    yield context.new_page()
     context.close()
     assert not faults
 
