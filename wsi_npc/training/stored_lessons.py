@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wsi_npc.cohort.diagnoses import DiagnosisMap
+from wsi_npc.cohort.names import id_key
 from wsi_npc.cohort.provenance import Specimen
 from wsi_npc.geometry import Floats, Integers
 from wsi_npc.inference.scanning import score_rows
@@ -12,8 +13,8 @@ from wsi_npc.inference.stored_model import StoredModel
 from wsi_npc.store.patch_set import Members, PatchSet
 from wsi_npc.store.slide import StoredSlide
 from wsi_npc.store.store import Store
-from wsi_npc.training.features import looks_of
-from wsi_npc.training.lessons import Lesson
+from wsi_npc.training.lessons import CONTEXT_PATCHES, Lesson
+from wsi_npc.training.looks import looks_of
 from wsi_npc.training.mining import diseased_labels, healthy_labels
 from wsi_npc.training.sampling import capped_sample
 
@@ -40,19 +41,27 @@ class StoredLessons:
         labelled = labelled[capped_sample(patches.labels[labelled], most)]
         names = {int(row): patches.classes[patches.labels[row]] for row in labelled}
         diseased = self.mapping.diseased(specimen.record.label) if self.mapping else None
-        if diseased is not None and (chosen is None or not diseased):
+        if diseased is not None and len(patches) and (chosen is None or not diseased):
             names |= self._from_diagnosis(patches, diseased)
         if not names:
             return None
         rows, slide = np.array(sorted(names)), patches.slides[0]
-        features = self._features(slide, patches.patch_number[rows])
-        hues, _ = looks_of(patches, rows)
-        return Lesson(specimen, features, [names[row] for row in rows.tolist()], hues, slide.metadata.synthetic)
+        others = np.flatnonzero(patches.labels < 0) if diseased is not False else rows[:0]
+        others = patches.patch_number[others[:: len(others) // min(most, CONTEXT_PATCHES) + 1]]
+        return Lesson(
+            specimen,
+            self._features(slide, patches.patch_number[rows]),
+            [names[row] for row in rows.tolist()],
+            hues=looks_of(patches, rows)[0],
+            synthetic=slide.metadata.synthetic,
+            context=self._features(slide, others) if len(others) else None,
+        )
 
     def _from_diagnosis(self, patches: PatchSet, diseased: bool) -> dict[int, str]:
         assert self.mapping is not None
         card, unlabelled = self.model.card, np.flatnonzero(patches.labels < 0)
-        if not len(unlabelled) or (diseased and self.mapping.positive in patches.present_classes()):
+        is_outlined = id_key(self.mapping.positive) in map(id_key, patches.slides[0].present_classes)
+        if not len(unlabelled) or (diseased and is_outlined):
             return {}
         self.model.prepare(patches)
         scored = self.model.score(patches, unlabelled).probabilities, card.classes.index(self.mapping.positive)
