@@ -17,14 +17,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shapely
+import tifffile
 from helpers import COMMAND, read_csv, read_json
 from sklearn.metrics import cohen_kappa_score
 from viewing import Client
 
 import wsi_npc
 from wsi_npc import Labelling
-from wsi_npc.cohort.annotations import SlideAnnotations, SlideGeometry
-from wsi_npc.cohort.annotations.outlines import on_canvas
+from wsi_npc.cohort.annotations import SlideAnnotations, SlideGeometry, checked_outlines
 from wsi_npc.colours import class_colours
 from wsi_npc.results.agreement import Agreement
 from wsi_npc.results.corrections import corrected_slides
@@ -33,6 +33,7 @@ from wsi_npc.results.watching import Arrivals
 from wsi_npc.slides.discovery import find_slides
 from wsi_npc.slides.slide import Slide
 from wsi_npc.viewer.app import create_app
+from wsi_npc.viewer.tiles import FULL_ZOOM, TILE_SIZE, read_tile
 from wsi_npc.viewer.visit import Workstation
 
 
@@ -147,8 +148,8 @@ def test_later_strokes_cover_earlier_ones_and_qupath_gets_them(viewer, ann, coho
     Path("s6.geojson").write_text(ann.text("/s6/corrections.geojson"))
     with Slide(cohort / "unseen/s6.mrxs") as slide:
         assert slide.canvas.bounds.x > 0
-        drawings = SlideAnnotations("s6", (Path("s6.geojson"),)).drawings(SlideGeometry(slide.canvas), Labelling())
-        outlines = on_canvas(drawings, slide.canvas, None)
+        exported, tissue = SlideAnnotations("s6", (Path("s6.geojson"),)), np.array([[4000, 6000]])
+        outlines = checked_outlines(exported, SlideGeometry(slide.canvas), Labelling(), tissue, 300)
     assert next(o.shape for o in outlines if o.name == "LHP").equals(shapely.box(4000, 6000, 4200, 6200))
 
 
@@ -163,6 +164,9 @@ def test_tiles_reclassified_in_qupath_are_corrections_of_that_scan_only(viewer):
     x, y, side = (int(row[name]) for name in ("x", "y", "width"))
     assert list(corrections()) == [("s6", other)]
     assert corrections()["s6", other].equals(shapely.box(x, y, x + side, y + side))
+    without_ids = [{key: value for key, value in tile.items() if key != "id"} for tile in document["features"]]
+    Path("results/s6/qupath.geojson").write_text(json.dumps(without_ids))
+    assert corrections()["s6", other].area == side**2
     Path("results/s6/qupath.geojson").write_text("[1]")
     with pytest.raises(wsi_npc.InputError, match="Export it again"):
         corrections()
@@ -200,6 +204,24 @@ def test_results_of_the_first_release_open_and_take_reviews():
         assert ann.post("s6", "preview", {})["offer"] and "Worklist" in ann.text("/s6/report.html")
         Path("results/s7/patches.csv").unlink()
         assert "Classify the slide again" in ann.text("/s7/view")
+
+
+def test_tissue_that_was_not_assessed_is_marked_and_damage_is_no_glass(cohort):
+    shutil.copy(cohort / "unseen/s7.svs", "torn.svs")
+    with tifffile.TiffFile("torn.svs") as tiff, Path("torn.svs").open("r+b") as file:
+        scan = tiff.pages[0]
+        column, row = (side // 2 // scan.tilewidth for side in (scan.imagewidth, scan.imagelength))
+        file.seek(scan.dataoffsets[row * scan.chunked[1] + column])
+        file.write(bytes(600))
+    wsi_npc.classify("torn.svs", model=cohort / "model")
+    with wsi_npc.view() as viewer:
+        cells = json.loads(Client(viewer).text("/torn/cells"))
+    marks = np.frombuffer(base64.b64decode(cells["marks"]), np.uint8)
+    assert cells["legend"][-1]["name"] == "Could not be read"
+    assert np.sum(marks == len(cells["legend"])) == read_json("results/torn/summary.json")["excluded"]["unread"] > 0
+    with Slide(Path("torn.svs")) as slide:
+        tile = read_tile(slide, FULL_ZOOM, *(int((n + 0.5) * scan.tilewidth) // TILE_SIZE for n in (column, row)))
+    assert (tile == (200, 30, 30)).all(2).any()
 
 
 def test_kappa_is_cohens():
