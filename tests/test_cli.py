@@ -79,10 +79,11 @@ def test_cpu_commands_load_neither_torch_nor_telemetry(cohort):
         ("torch_dataset", "(8, 64, 64, 3)"),
         ("dask_array", "64, 64, 3) with"),
         ("own_model", "6084 parameters"),
+        ("notebook", "call: NPC"),
     ],
 )
 def test_examples(cohort, name, expected):
-    for entry in ("slides", "unseen", "annotations", "cohort.csv", "patches.zarr", "splits.csv"):
+    for entry in ("slides", "unseen", "annotations", "cohort.csv", "patches.zarr", "splits.csv", "model"):
         (shutil.copytree if (cohort / entry).is_dir() else shutil.copy)(cohort / entry, entry)
     done = subprocess.run([sys.executable, EXAMPLES / f"{name}.py"], capture_output=True, text=True, timeout=300)
     assert expected in done.stdout, done.stdout + done.stderr

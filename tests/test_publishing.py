@@ -137,6 +137,14 @@ def test_classify_replaces_no_file_of_the_users(cohort, results, name):
         assert Path(folder, name).read_bytes() == b"slide,patient\ns7,P"
 
 
+def test_copies_without_their_hidden_files_are_still_ours(cohort, results):
+    for folder in (results, cohort / "model"):
+        shutil.copytree(folder, folder.name, ignore=shutil.ignore_patterns(".*"))
+    assert wsi_npc.classify(cohort / "unseen").skipped == ["s6", "s7"]
+    assert wsi_npc.calibrate(cohort / "unseen", cohort / "cohort.csv").slides == 2
+    assert Path("results/.earlier/slides.csv").exists() and Path("model/curves.png").exists()
+
+
 def test_evaluate_and_explain_replace_no_file_of_the_users(here, cohort):
     mine = {"predictions.csv": b"mine", "report.html": b"mine too", "photo.png": b"a photo"}
     write("mine", mine)

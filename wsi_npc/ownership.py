@@ -61,6 +61,11 @@ class Claim:
                 raise InputError(f"{self.folder / name} was not written by wsi-npc, or was changed since. {fix}")
 
 
+def mentions(path: Path, key: str) -> bool:
+    """Whether a JSON file has a key of ours, which marks a folder without a ledger as ours."""
+    return path.is_file() and f'"{key}":'.encode() in path.read_bytes()
+
+
 def _is_as_written(path: Path, digests: list[str]) -> bool:
     return not path.stat().st_size or file_digest(path) in digests  # an emptied file holds nobody's work
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wsi_npc.errors import InputError
-from wsi_npc.files import as_bytes, file_digest, json_text, write_flushed
+from wsi_npc.files import as_bytes, digest, file_digest, json_text, locked, workspace_of, write_flushed
 from wsi_npc.ownership import EARLIER, LEDGER, Claim, Files, move_aside
 
 _DRAFT, _REPLACED, _SORTING = "draft", "replaced", "sorting.json"
@@ -30,10 +30,26 @@ def seal(draft: Path) -> None:
 
 @dataclass(frozen=True)
 class Publisher:
-    """`workspace` must be on the file system of `target`, and the caller must hold a lock on both."""
+    """`workspace` must be on the file system of `target`, and the caller must hold the `lock`."""
 
     target: Path
     workspace: Path
+
+    @classmethod
+    def beside(cls, target: Path) -> "Publisher":
+        """For a folder that the user named, such as a model."""
+        return cls(target.resolve(), workspace_of(target) / "publishing")
+
+    @classmethod
+    def of_slide(cls, parent: Path, workspace: Path, slide_id: str) -> "Publisher":
+        return cls(parent / slide_id, workspace / digest(slide_id))
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Also puts right whatever a killed run left."""
+        with locked(self.workspace.parent, self.target.name):
+            self.recover()
+            yield
 
     @contextmanager
     def draft(self, claim: Callable[[], Claim]) -> Iterator[Path]:

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 from wsi_npc.errors import InputError
-from wsi_npc.files import locked, workspace_of
 from wsi_npc.models.architecture import USUAL_INPUT
 from wsi_npc.models.encoders.fetched import write_fetched
 from wsi_npc.models.encoders.loading import require_published
@@ -27,10 +26,8 @@ def fetch_encoder(
     require_published(request.names)
     folder = Path(out or Path("encoders", re.split(r"[:/\\]", name.rstrip("/\\"))[-1]))
     refuse_foreign_folder(folder, ENCODER, "a fetched encoder")
-    workspace = workspace_of(folder)
-    with locked(workspace, "fetching"):
-        publisher = Publisher(folder.resolve(), workspace / "publishing")
-        publisher.recover()
+    publisher = Publisher.beside(folder)
+    with publisher.lock():
         if (folder / ENCODER).exists() and not overwrite:
             raise InputError(f"{folder} already holds an encoder. Choose another --out, or pass --overwrite.")
         encoder = request.load()

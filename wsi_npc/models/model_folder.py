@@ -1,12 +1,12 @@
 """Writing a model folder without losing anything that is not ours."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from wsi_npc.errors import InputError
-from wsi_npc.files import file_digest, json_text, locked, workspace_of
+from wsi_npc.files import file_digest, json_text, workspace_of
 from wsi_npc.models.card import ModelCard, read_card
 from wsi_npc.models.model_files import CARD, FAMILIARITY, ONNX, ONNX_DATA, RANGES, WEIGHTS
 from wsi_npc.ownership import Claim, refuse_foreign_folder, replace_files
@@ -19,15 +19,11 @@ _FILES = (CARD, WEIGHTS, ONNX, ONNX_DATA, FAMILIARITY, RANGES, CARD_PAGE, TRAINI
 class ModelFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.workspace = path, workspace_of(path)
-        self._publisher = Publisher(path.resolve(), self.workspace / "publishing")
+        self._publisher = Publisher.beside(path)
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Also puts right whatever a killed run left."""
+    def lock(self) -> AbstractContextManager[None]:
         refuse_foreign_folder(self.path, CARD, "a model")
-        with locked(self.workspace, "training"):
-            self._publisher.recover()
-            yield
+        return self._publisher.lock()
 
     def _claim(self) -> Claim:
         """Format version 1 has no ledger, but its card has the hashes of the files that matter."""
@@ -48,4 +44,5 @@ class ModelFolder:
     def rewrite_card(self, card: ModelCard, page: str) -> None:
         """Hold the lock."""
         files = {CARD: json_text(card.model_dump(mode="json")), CARD_PAGE: page}
-        replace_files(replace(self._claim(), unverified=frozenset()), files)
+        claim = self._claim()
+        replace_files(replace(claim, unverified=claim.unverified.intersection(files)), files)

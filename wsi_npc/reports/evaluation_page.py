@@ -11,8 +11,8 @@ import numpy as np
 from wsi_npc.evaluation.metrics import OVERALL
 from wsi_npc.evaluation.outcome import METRICS, PREDICTIONS, Evaluation
 from wsi_npc.evaluation.scored import ScoredPatches
-from wsi_npc.files import json_text, locked, workspace_of
-from wsi_npc.ownership import Claim, read_ledger, refuse_foreign_folder
+from wsi_npc.files import json_text
+from wsi_npc.ownership import Claim, mentions, read_ledger, refuse_foreign_folder
 from wsi_npc.publishing import Publisher
 from wsi_npc.reports.plots import call_roc_plot, confusion_plot, ranking_plots, reliability_plot
 from wsi_npc.reports.style import jpeg, render
@@ -60,8 +60,7 @@ class Mistake:
 
 
 def _claim(out: Path) -> Claim:
-    is_ours = all((out / name).exists() for name in _VERSION_1_FILES)
-    return Claim.on(out, _VERSION_1_FILES if is_ours else ())
+    return Claim.on(out, _VERSION_1_FILES if mentions(out / METRICS, "split_by_patch") else ())
 
 
 def check_output(out: Path) -> None:
@@ -88,9 +87,8 @@ def write_evaluation(evaluation: Evaluation, links: Links) -> None:
         notices=evaluation.notices,
     )
     files = {METRICS: json_text(evaluation.metrics), REPORT: page, **evaluation.tables(), **plots}
-    workspace = workspace_of(out)
-    with locked(workspace, "evaluation"):
-        publisher = Publisher(out.resolve(), workspace / "publishing")
+    publisher = Publisher.beside(out)
+    with publisher.lock():
         publisher.publish(files | ({CALL_ROC: call_roc} if call_roc else {}), lambda: _claim(out))
 
 

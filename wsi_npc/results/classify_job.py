@@ -56,10 +56,10 @@ class ClassifyJob:
         return self.source.slide_id
 
     def lock(self) -> AbstractContextManager[None]:
-        return self.results.lock(self.slide_id)
+        return self.results.publisher(self.slide_id).lock()
 
     def work_left(self) -> Work:
-        if self.results.was_interrupted(self.slide_id):
+        if self.results.publisher(self.slide_id).was_interrupted:
             return Work.ISOLATED
         if not self.results.holds(self.slide_id):
             refuse_foreign_folder(self.results.folder / self.slide_id, LAYERS, "a slide's results")

@@ -1,15 +1,13 @@
 """A results folder: a subfolder for each slide, and a note for each one that failed."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from safetensors import SafetensorError
 
 from wsi_npc.errors import InputError
-from wsi_npc.files import digest, json_text, locked, write_atomically
+from wsi_npc.files import digest, json_text, write_atomically
 from wsi_npc.inference.slide_result import SlideResult
 from wsi_npc.ownership import LEDGER, Claim, Files, read_ledger
 from wsi_npc.publishing import Publisher
@@ -61,21 +59,11 @@ class Results:
     def claim(self, slide_id: str) -> Claim:
         return Claim.on(self.folder / slide_id, SLIDE_FILES if self.holds(slide_id) else ())
 
-    def _publisher(self, slide_id: str) -> Publisher:
-        return Publisher(self.folder / slide_id, self.workspace / digest(slide_id))
-
-    def was_interrupted(self, slide_id: str) -> bool:
-        return self._publisher(slide_id).was_interrupted
-
-    @contextmanager
-    def lock(self, slide_id: str) -> Iterator[None]:
-        """Also puts right whatever a killed run left of this slide."""
-        with locked(self.workspace, slide_id):
-            self._publisher(slide_id).recover()
-            yield
+    def publisher(self, slide_id: str) -> Publisher:
+        return Publisher.of_slide(self.folder, self.workspace, slide_id)
 
     def publish(self, slide_id: str, files: Files) -> None:
-        self._publisher(slide_id).publish(files, partial(self.claim, slide_id))
+        self.publisher(slide_id).publish(files, partial(self.claim, slide_id))
 
     def withdraw(self, slide_id: str, page: str) -> None:
         """Put a slide's outdated results out of sight, with `page` in place of their report."""
@@ -85,7 +73,7 @@ class Results:
             return Claim(claim.folder, frozenset([LEDGER]), (claim.ours | claim.unverified) - {LEDGER})
 
         claim = keeping_everything if (self.folder / slide_id / SUMMARY).exists() else partial(self.claim, slide_id)
-        self._publisher(slide_id).publish({REPORT: page}, claim)
+        self.publisher(slide_id).publish({REPORT: page}, claim)
 
     def failure_path(self, slide_id: str) -> Path:
         return self.workspace / f"{digest(slide_id)}.failure"

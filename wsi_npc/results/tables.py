@@ -7,7 +7,7 @@ from pathlib import Path
 from wsi_npc.cohort.diagnoses import Diagnoses
 from wsi_npc.cohort.manifest import Manifest
 from wsi_npc.files import ascii_units, csv_text, json_text, locked
-from wsi_npc.ownership import Claim, replace_files
+from wsi_npc.ownership import Claim, mentions, replace_files
 from wsi_npc.results.folder import Results
 from wsi_npc.results.roster import Roster
 from wsi_npc.results.worklist import Row, Worklist
@@ -37,9 +37,8 @@ _PATIENT_COLUMNS = (
 
 
 def _claim(results: Results) -> Claim:
-    """Version 1 kept no ledger, but always left its workspace and all four files."""
-    is_ours = results.workspace.exists() and all((results.folder / name).exists() for name in WORKLIST_FILES)
-    return Claim.on(results.folder, WORKLIST_FILES if is_ours else ())
+    """Version 1 kept no ledger, and a copy of the folder may have left it out."""
+    return Claim.on(results.folder, WORKLIST_FILES if mentions(results.folder / "cohort.json", "left_out") else ())
 
 
 def enrol(

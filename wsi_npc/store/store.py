@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -72,7 +72,7 @@ class Store:
             )
         for name in held:
             remove_preview(self.path, name, self.preview_digest(name))
-            with self._publisher(name).draft(partial(self._claim, name)):
+            with self.publisher(name).draft(partial(self._claim, name)):
                 pass  # leaves only the user's own files
             if not any((self.path / name).iterdir()):
                 (self.path / name).rmdir()
@@ -136,18 +136,11 @@ class Store:
         except StoreError:
             return None
 
-    def was_interrupted(self, slide_id: str) -> bool:
-        return self._publisher(slide_id).was_interrupted
+    def publisher(self, slide_id: str) -> Publisher:
+        return Publisher.of_slide(self.path, self.workspace, slide_id)
 
-    @contextmanager
-    def lock(self, slide_id: str) -> Iterator[None]:
-        """Also puts right whatever a killed run left of this slide."""
-        with locked(self.workspace, slide_id):
-            self._publisher(slide_id).recover()
-            yield
-
-    def _publisher(self, slide_id: str) -> Publisher:
-        return Publisher(self.path / slide_id, self.workspace / digest(slide_id))
+    def lock(self, slide_id: str) -> AbstractContextManager[None]:
+        return self.publisher(slide_id).lock()
 
     def _claim(self, slide_id: str) -> Claim:
         return Claim(self.path / slide_id, _MEMBERS)
@@ -155,7 +148,7 @@ class Store:
     @contextmanager
     def draft(self, slide_id: str) -> Iterator[Path]:
         """Yield a folder to fill, which becomes the slide in one rename. Hold the slide's lock."""
-        with self._publisher(slide_id).draft(partial(self._claim, slide_id)) as folder:
+        with self.publisher(slide_id).draft(partial(self._claim, slide_id)) as folder:
             yield folder
             if Store(self.path).settings != self.settings:
                 raise StoreError(f"Another run replaced {self.path} with other settings. Choose another --out.")

@@ -61,7 +61,7 @@ class TileJob:
         return self.store.lock(self.slide_id)
 
     def work_left(self) -> Work:
-        if self.store.was_interrupted(self.slide_id):
+        if self.store.publisher(self.slide_id).was_interrupted:
             return Work.ISOLATED
         held = self._held()
         step = self._step(held)

@@ -52,7 +52,7 @@ class ImportJob:
         if problem := naming_problem(self.slide_id):
             raise SlideError(f"{problem} Rename {self.path}.")
         held = None if self.overwrite else self.store.find(self.slide_id)
-        if held is None or self.store.was_interrupted(self.slide_id) or not self._is_imported(held):
+        if held is None or self.store.publisher(self.slide_id).was_interrupted or not self._is_imported(held):
             return Work.ISOLATED
         return Work.NONE if self._with_record(held.metadata) == held.metadata else Work.BOOKKEEPING
 
