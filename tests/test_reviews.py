@@ -179,11 +179,11 @@ def test_the_preview_learns_what_was_painted(ann):
         ]
 
     patches = [row for row in read_csv("results/s6/patches.csv") if row["label"] == "NPC"]
-    corners = [[int(row["x"]), int(row["y"])] for row in patches[::2]]
+    corners = [[int(row["x"]), int(row["y"])] for row in patches]
     ann.post("s6", "paint", {"name": "Other", "corners": corners, "side": int(patches[0]["width"])})
     preview = ann.post("s6", "preview", {})
     before, after = labels(json.loads(ann.text("/s6/cells"))), labels(preview["cells"])
-    assert np.mean(after[before == "NPC"] == "Other") > 0.6 > 0.1 > np.mean(after[before == "NORMAL"] == "Other")
+    assert np.mean(after[before == "NPC"] == "Other") > 0.9 > 0.1 > np.mean(after[before == "NORMAL"] == "Other")
     assert preview["patches"] == len(corners) and preview["offer"] not in corners
     assert ann.post("s6", "preview", {"passed": [preview["offer"]]})["offer"] != preview["offer"]
 

@@ -2,7 +2,7 @@
 
 from wsi_npc.schema import Strict
 
-_NOTABLE_LOSS, _NOTABLE_DRIFT = 0.005, 0.05
+_NOTABLE_LOSS, NOTABLE_DRIFT = 0.005, 0.05
 
 
 class Check(Strict):
@@ -33,7 +33,7 @@ class Adaptation(Strict):
 
     @property
     def may_be_worse(self) -> bool:
-        return self.drift > _NOTABLE_DRIFT or any(check.is_worse for check in self.checks)
+        return self.drift > NOTABLE_DRIFT or any(check.is_worse for check in self.checks)
 
     def sentences(self) -> list[str]:
         counts = ", ".join(f"{count} {name}" for name, count in self.patches_by_class.items())

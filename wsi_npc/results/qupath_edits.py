@@ -37,7 +37,7 @@ def edited_files(results: Results, slide_id: str) -> list[Path]:
     """The folder's GeoJSON files, except one that is known to be as we wrote it."""
     folder = results.folder / slide_id
     ledger = read_ledger(folder) or {}
-    paths = sorted(folder.glob("[!.]*.geojson"))
+    paths = sorted(path for path in folder.glob("[!.]*.geojson") if path.stat().st_size)
     return [path for path in paths if path.name not in ledger or _digest(path, _stamp(path)) not in ledger[path.name]]
 
 

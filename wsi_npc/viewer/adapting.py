@@ -13,25 +13,30 @@ from wsi_npc.cohort.annotations import Outline, label_patches
 from wsi_npc.errors import InputError
 from wsi_npc.geometry import Floats, Mask
 from wsi_npc.inference.slide_result import SlideResult
+from wsi_npc.models.adaptation import NOTABLE_DRIFT
 from wsi_npc.models.card import read_card
 from wsi_npc.results.corrections import corrections_of
 from wsi_npc.results.model_places import find_model
 from wsi_npc.results.schema import Summary
 from wsi_npc.results.strokes import painted_slides
 from wsi_npc.training.adapter import Adapter
+from wsi_npc.training.lessons import CONTEXT_PATCHES
 from wsi_npc.viewer.background import Background
 from wsi_npc.viewer.catalogue import Catalogue
 from wsi_npc.viewer.feature_cache import FeatureCache, Model, outcome_of, read_features
 from wsi_npc.viewer.offers import offered_row
 
-_LEAST_OFFERED_TISSUE, _NOTABLE_DRIFT = 0.5, 0.15
+_LEAST_OFFERED_TISSUE = 0.5
 
 
 @dataclass(frozen=True)
 class _Labels:
+    """`context` has the features of some of the slide's other patches."""
+
     rows: Mask
     features: Floats
     names: list[str]
+    context: Floats
 
 
 @dataclass(frozen=True)
@@ -66,21 +71,22 @@ class Adapting:
         adapter, path = _adapter(model), self.features.require(summary, model)
         own = _labels(path, corrections_of(self._catalogue, summary), summary.grid.extent)
         others, warnings = self._labels_elsewhere(summary, model)
-        lessons = [own, *others]
+        lessons = [lesson for lesson in (own, *others) if lesson.names]
         names = [name for lesson in lessons for name in lesson.names]
         features, result = read_features(path).features, self._catalogue.layers(summary)
         if names:
-            head = adapter.refit(np.concatenate([lesson.features for lesson in lessons]), names)
+            labelled = np.concatenate([lesson.features for lesson in lessons])
+            context = np.concatenate([lesson.context for lesson in lessons])
+            head = adapter.refit(labelled, names, context if len(context) else None)
             facts = result.facts.model_copy(update={"classes": head.classes, "calibration": head.calibration})
             result = replace(result, facts=facts, probabilities=head.probabilities(features))
-            if (drift := adapter.drift(head)) > _NOTABLE_DRIFT:
+            if (drift := adapter.drift(head)) > NOTABLE_DRIFT:
                 warnings.append(f"This would also relabel about {drift:.0%} of tissue like the training data.")
         eligible = (result.tissue >= _LEAST_OFFERED_TISSUE) & (result.blur <= result.facts.blur_limit)
         for corner in passed:
             eligible &= np.any(result.coords != corner, 1)
         row = offered_row(features, result.probabilities, own.rows, eligible)
-        slides = sum(bool(lesson.names) for lesson in lessons)
-        return Preview(result, None if row is None else result.coords[row].tolist(), len(names), slides, warnings)
+        return Preview(result, None if row is None else result.coords[row].tolist(), len(names), len(lessons), warnings)
 
     def _labels_elsewhere(self, shown: Summary, model: Model) -> tuple[list[_Labels], list[str]]:
         found, left_out = [], []
@@ -121,7 +127,9 @@ def _labels(path: Path, outlines: tuple[Outline, ...], extent: int) -> _Labels:
     slide = read_features(path)
     found = label_patches(outlines, slide.coords, extent)
     rows = found.labels >= 0
-    return _Labels(rows, slide.features[rows], [found.classes[label] for label in found.labels[rows]])
+    others = np.flatnonzero(~rows)
+    context = slide.features[others[:: len(others) // CONTEXT_PATCHES + 1]]
+    return _Labels(rows, slide.features[rows], [found.classes[label] for label in found.labels[rows]], context)
 
 
 def _save(parent: Path, results: Path) -> str:
