@@ -8,12 +8,14 @@ import base64
 import json
 import shutil
 import statistics
+import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import tifffile
-from common import arguments, enter, header, made_slide, row
+from common import WSI_NPC, arguments, enter, header, made_slide, row
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
@@ -118,6 +120,16 @@ def corrections(shared, unseen):
             row(f"{name}: {measure}, %", *(f"{draws.mean():.1f} ± {draws.std(ddof=1):.1f}" for draws in values))
 
 
+@contextmanager
+def serving(results):
+    command = [*WSI_NPC, "view", results, "--reader", "timing", "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
+
+
 def redraw(shared, unseen):
     classes = "01_TUMOR,02_STROMA,03_COMPLEX,04_LYMPHO,05_DEBRIS"
     slide = made_slide(shared, "biopsy.svs", f"--mpp {MPP} --objective 20 --glob *{unseen}* --classes {classes}")
@@ -126,10 +138,10 @@ def redraw(shared, unseen):
     summary = results.summary(slide.stem)
     result, rng = results.result(summary), np.random.default_rng(0)
     header(f"{summary.tissue_mm2:.0f} mm², {summary.patches} patches", "Seconds, median", "Slowest")
-    with wsi_npc.view(results.folder, reader="timing") as viewer, sync_playwright() as playwright:
+    with serving(results.folder) as address, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1366, "height": 657})
-        page.goto(viewer.url)
+        page.goto(address)
         page.get_by_role("link", name=slide.stem).click()
         page.wait_for_selector("body[data-ready]")
 

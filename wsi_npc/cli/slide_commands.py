@@ -1,5 +1,6 @@
 """Commands that turn slides into results."""
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -145,6 +146,8 @@ def view(
     import threading
     import webbrowser
 
+    # A refit is many small sums, and BLAS threads make those several times slower while `classify` has the cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     viewer = wsi_npc.view(results, port=port, reader=reader, blind=blind, model=model)
     with viewer, suppress(KeyboardInterrupt):
         print(viewer.url, flush=True)
