@@ -50,19 +50,21 @@ def fit_limits(diseased: Sequence[Sample], healthy: Sequence[Sample], sensitivit
     lightest: dict[str, float] = {}
     for sample in diseased:
         lightest[sample.patient] = min(lightest.get(sample.patient, math.inf), sample.weight)
-    rank, allowance = _conformal_rank(len(lightest), 1 - sensitivity)
-    lower = sorted(lightest.values())[rank] * allowance
+    rank, patients_allowance = _conformal_rank(len(lightest), 1 - sensitivity)
+    _, slides_allowance = _conformal_rank(len(diseased), 1 - sensitivity)
+    highest = MOST_BENIGN_WEIGHT if patients_allowance == 1 else UNFITTED.lower
+    lower = min(sorted(lightest.values())[rank] * slides_allowance * 0.999, highest)
 
     heaviest: dict[str, float] = {}
     for sample in healthy:
         heaviest[sample.patient] = max(heaviest.get(sample.patient, 0), sample.weight / _chances(sample.tissue_mm2))
     rank, allowance = _conformal_rank(len(heaviest), 1 - specificity)
     false_weight = sorted(heaviest.values(), reverse=True)[rank] / math.sqrt(allowance)
-    return Limits(lower=round(min(lower * 0.999, MOST_BENIGN_WEIGHT), 6), false_weight=round(false_weight * 1.001, 6))
+    return Limits(lower=round(lower, 6), false_weight=round(false_weight * 1.001, 6))
 
 
 def _conformal_rank(count: int, error_rate: float) -> tuple[int, float]:
     """Which of `count` values, from the most extreme, bounds the rate; and a factor that is 1 where one does."""
     rank = math.floor(error_rate * (count + 1) + 1e-9) - 1
-    allowance = count * error_rate / (1 - error_rate)  # exact where small weights are evenly spread
+    allowance = count * error_rate / (1 - error_rate) + 1e-9  # exact where small weights are evenly spread
     return min(max(rank, 0), count - 1), min(max(allowance, _WIDEST_ALLOWANCE), 1)
