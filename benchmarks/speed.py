@@ -201,32 +201,26 @@ def _api(args, slide):
     import urllib.parse
 
     import wsi_npc
-    from wsi_npc.results import classify_job
 
     def seconds(function, *positional, **options):
         start = time.perf_counter()
         result = function(*positional, **options)
         return time.perf_counter() - start, result
 
-    def timed_outputs(*values, write=classify_job.result_files):
-        spent["outputs"], files = seconds(write, *values)
-        return files
-
     header("Python API, imports done", "Seconds")
     clean()
-    small, spent, classify_job.result_files = args.shared / "data/slides/CMU-1-Small-Region.svs", {}, timed_outputs
+    small = args.shared / "data/slides/CMU-1-Small-Region.svs"
     for label, path in (("CMU-1-Small-Region", small), ("mrxs40", slide)):
         row(f"`tile`, {label}", seconds(wsi_npc.tile, path, "out.zarr")[0])
         row(f"`classify`, {label}", seconds(wsi_npc.classify, path, "out", model=MODEL)[0])
-    row("of which drawing and exporting", spent["outputs"])
     wsi_npc.tile(
         slide,
         "out.zarr",
         annotations=slide.with_suffix(".truth.geojson"),
         labelling=wsi_npc.Labelling("canvas", {"01_TUMOR": "NPC"}),
     )
-    spent["evaluate"], metrics = seconds(wsi_npc.evaluate, "out.zarr", model=MODEL, subset="all")
-    row(f"`evaluate`, {metrics['patches']} patches of mrxs40", spent["evaluate"])
+    spent, metrics = seconds(wsi_npc.evaluate, "out.zarr", model=MODEL, subset="all")
+    row(f"`evaluate`, {metrics['patches']} patches of mrxs40", spent)
     if chromium := shutil.which("chromium"):
         from playwright.sync_api import sync_playwright
 
