@@ -22,4 +22,4 @@ lint: install
 	$(BIN)/deno fmt --check
 
 test: lint
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -145,7 +145,8 @@ class Call:
             return f"{unread} patches could not be read."
         focus_cells = self.smallest_focus_mm2 / result.cell_mm2
         if reason := what_hides_a_focus(result.heatmap, self._regions.suspicious, focus_cells):
-            return f"{unassessed_mm2(result)[reason]:.2f} mm² of tissue {REASONS[reason]}, and could hide a tumour."
+            area = max(unassessed_mm2(result)[reason], self.smallest_focus_mm2)
+            return f"{area:.2f} mm² of tissue {REASONS[reason]}, and could hide a tumour."
         if self._regions.count_foci(self.smallest_focus_mm2)[1]:
             return "some suspicious tissue is blurred or unlike the training data, and needs review."
         return None

@@ -25,6 +25,7 @@ class Heatmap:
     probabilities: Floats
     covered: Mask
     tissue: Floats
+    strangeness: Floats
     unfamiliar: Mask
     blurred: Mask
     gaps: Mapping[str, Floats]
@@ -37,7 +38,7 @@ class Heatmap:
         probabilities: Floats,
         *,
         tissue: Floats,
-        unfamiliar: Mask,
+        strangeness: Floats,
         blurred: Mask,
         gaps: Mapping[str, Gap],
     ) -> "Heatmap":
@@ -65,7 +66,8 @@ class Heatmap:
             probabilities=np.stack([mean(column) for column in probabilities.T], -1),
             covered=covered,
             tissue=mean(tissue),
-            unfamiliar=mean(unfamiliar) > 0.5,
+            strangeness=mean(strangeness),
+            unfamiliar=mean(strangeness > 1) > 0.5,
             blurred=mean(blurred) > 0.5,
             gaps={
                 reason: np.asarray(spread(gap.coords, gap.share) / np.maximum(spread(everywhere, 1.0), 1) * ~covered)

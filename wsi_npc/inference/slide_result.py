@@ -72,7 +72,7 @@ class SlideResult:
             self.coords,
             self.probabilities,
             tissue=self.tissue,
-            unfamiliar=self.strangeness > 1,
+            strangeness=self.strangeness,
             blurred=self.blur > self.facts.blur_limit,
             gaps={reason: worth_mapping(gap) for reason, gap in self.gaps.items()},
         )
