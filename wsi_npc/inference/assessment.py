@@ -19,7 +19,7 @@ REASONS = {
 # Shares of a focus's area.
 _HIDDEN, _CUT_THROUGH, _GLIMPSED = 0.85, 0.7, 0.2
 # A patch's limit of 1 allows for chance, which averages out over a focus.
-_STRANGE_THROUGHOUT = 0.9
+_STRANGE_THROUGHOUT = 0.95
 
 
 def unassessed_shares(heatmap: Heatmap) -> dict[str, Floats]:
