@@ -76,7 +76,7 @@ def test_a_weights_file_is_used_and_the_card_keeps_no_path(here, cohort, tmp_pat
     source = Path(shutil.copy(cohort / "model/weights.safetensors", tmp_path / "private.safetensors"))
     changes = {"weights": str(source), "frozen": True, "epochs": 1}
     card = wsi_npc.train(changes=changes)
-    given, kept = (safetensors.torch.load_file(path) for path in (source, "model/weights.safetensors"))
+    given, kept = (safetensors.torch.load(path.read_bytes()) for path in (source, Path("model/weights.safetensors")))
     assert all(torch.equal(value, kept[name]) for name, value in given.items() if name.startswith("backbones"))
     assert card.encoder_identity == read_card(cohort / "model").encoder_identity
     assert "private" not in Path("model/model.json").read_text()

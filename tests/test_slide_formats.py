@@ -3,6 +3,7 @@
 import logging
 import shutil
 import struct
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from wsi_npc.synthetic.mrxs_writer import MrxsStyle, write_mrxs
 from wsi_npc.synthetic.svs_writer import write_svs
 from wsi_npc.synthetic.tissue import Scan, Specimen
 
-needs_proc = pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="open files cannot be counted here")
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="open files cannot be counted here")
 OME_SCALE = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
 BACKWARDS = {"Channel": {"Name": ["Blue", "Green", "Red"]}}
 

@@ -1,6 +1,7 @@
 import os
 import shutil
 import struct
+import sys
 from pathlib import Path
 
 import cv2
@@ -113,7 +114,6 @@ def test_what_is_not_a_usable_slide_is_refused_with_its_reason(specimen):
     Path("slides").mkdir()
     Path("slides/text.svs").write_text("hello")
     Path("slides/lonely.mrxs").write_text("preview")
-    Path("slides/link.svs").symlink_to("gone.svs")
     Image.fromarray(specimen.pixels).save("slides/flat.tif")
     tifffile.imwrite("slides/bare.tif", specimen.pixels, tile=(256, 256))
     tifffile.imwrite("slides/dpi.tif", specimen.pixels, tile=(256, 256), resolution=(72, 72), resolutionunit="inch")
@@ -122,7 +122,7 @@ def test_what_is_not_a_usable_slide_is_refused_with_its_reason(specimen):
     )
     make_slide("slides/good.svs", specimen)
     report = wsi_npc.tile("slides")
-    causes = {"text": "not a slide", "lonely": "data folder", "link": "broken link", "flat": "--slide-mpp"}
+    causes = {"text": "not a slide", "lonely": "data folder", "flat": "--slide-mpp"}
     causes |= {"bare": "--slide-mpp", "dpi": "353 µm/px", "blank": "No tissue"}
     assert {name: cause in report.failed[name] for name, cause in causes.items()} == dict.fromkeys(causes, True)
     assert (report.done, report.exit_status, Store("patches.zarr").slide_ids()) == (["good"], 1, ["good"])
@@ -132,9 +132,6 @@ def test_what_is_not_a_usable_slide_is_refused_with_its_reason(specimen):
 def test_searching_handles_real_names_and_passes_over_what_is_not_a_slide(specimen):
     make_slide("archive/A.1 é.mrxs", specimen)
     Path("archive/A.1 é.mrxs").rename("archive/A.1 é.MRXS")
-    make_slide("elsewhere/real.mrxs", specimen)
-    Path("archive/linked.mrxs").symlink_to(Path("elsewhere/real.mrxs").absolute())
-    Path("archive/loop").symlink_to(Path("archive").absolute())
     for name in (
         "._A.1 é.MRXS",
         ".hidden/x.svs",
@@ -145,10 +142,18 @@ def test_searching_handles_real_names_and_passes_over_what_is_not_a_slide(specim
     ):
         Path("archive", name).parent.mkdir(parents=True, exist_ok=True)
         Path("archive", name).touch()
-    assert [(entry["slide_id"], entry["reader"]) for entry in wsi_npc.info("archive")] == [
-        ("A.1 é", "direct"),
-        ("linked", "direct"),
-    ]
+    assert [(entry["slide_id"], entry["reader"]) for entry in wsi_npc.info("archive")] == [("A.1 é", "direct")]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="symbolic links need a privilege")
+def test_links_are_followed_once_and_a_broken_one_is_named(specimen):
+    make_slide("elsewhere/real.mrxs", specimen)
+    Path("archive").mkdir()
+    Path("archive/linked.mrxs").symlink_to(Path("elsewhere/real.mrxs").absolute())
+    Path("archive/loop").symlink_to(Path("archive").absolute())
+    assert [(entry["slide_id"], entry["reader"]) for entry in wsi_npc.info("archive")] == [("linked", "direct")]
+    Path("archive/broken.svs").symlink_to("gone.svs")
+    assert "broken link" in wsi_npc.tile("archive").failed["broken"]
     Path("archive/LINKED.svs").touch()
     with pytest.raises(InputError, match=r"LINKED\.svs and .*linked\.mrxs"):
         find_slides("archive")
